@@ -1,7 +1,5 @@
 """Knows who holds each address, and which addresses nothing may be sent to."""
 
-from typing import Literal
-
 from agents.runtime.agent import Agent, Lane
 from agents.runtime.batch import Batch
 from schemas.addresses import SuppressionReason
@@ -48,11 +46,12 @@ class Addresses(Agent[AddressChange]):
                 delivery = change.delivery
                 assert delivery
                 delivery.suppressed = address.suppression is not None
+                delivery.unsubscribed = bool(address.unsubscribed_by)
                 topic = CHANNEL_TOPICS[delivery.channel, delivery.about.priority]
                 batch.post(topic, hash_in_id(delivery.id), delivery)
             case "claim":
                 batch.put(HOLDERS, key + key_for(user_id), Holder(user_id))
-                _tell(batch, user_id, change, address.suppression or "usable")
+                batch.post(ADDRESS_NEWS, hash_of(user_id), _news(user_id, change, address))
             case "release" if address.sole_holder:
                 if address.sole_holder[0] == user_id:
                     address.sole_holder = None
@@ -66,6 +65,12 @@ class Addresses(Agent[AddressChange]):
                     self._decide(batch, change, address, None)
             case "lift":
                 self._decide(batch, change, address, None)
+                self._set_unsubscribers(batch, change, address, ())
+            case "unsubscribe" | "resubscribe":
+                own = (key_for(user_id),)
+                others = tuple(each for each in address.unsubscribed_by if each not in own)
+                everyone = others + own if change.kind == "unsubscribe" else others
+                self._set_unsubscribers(batch, change, address, everyone[-REPORTS_KEPT:])
             case reason:
                 self._decide(batch, change, address, reason)
 
@@ -88,17 +93,27 @@ class Addresses(Agent[AddressChange]):
         was, address.suppression, address.decided_ms = address.suppression, to, change.at_ms
         batch.put(ADDRESSES, change.fingerprint, address)
         if was != to:
-            for _, holder in batch.scan(HOLDERS, change.fingerprint):
-                _tell(batch, holder.user_id, change, to or "usable")
-            # Marketing that was addressed by `to` may be in any partition's backlog.
-            if {was, to} & {"stop", "complaint"}:
-                news = AddressNews("", change.fingerprint, to or "usable", change.at_ms)
-                for number in range(batch.layout.partitions):
-                    batch.post(ADDRESS_NEWS, number, news)
+            _announce(batch, change, address, widely=bool({was, to} & {"stop", "complaint"}))
+
+    def _set_unsubscribers(
+        self, batch: Batch, change: AddressChange, address: Address, user_keys: tuple[bytes, ...]
+    ) -> None:
+        was, address.unsubscribed_by = address.unsubscribed_by, user_keys
+        if was != user_keys:
+            batch.put(ADDRESSES, change.fingerprint, address)
+        if bool(was) != bool(user_keys):
+            _announce(batch, change, address, widely=True)
 
 
-def _tell(
-    batch: Batch, user_id: str, change: AddressChange, kind: Literal["usable"] | SuppressionReason
-) -> None:
-    news = AddressNews(user_id, change.fingerprint, kind, change.at_ms)
-    batch.post(ADDRESS_NEWS, hash_of(user_id), news)
+def _announce(batch: Batch, change: AddressChange, address: Address, *, widely: bool) -> None:
+    for _, holder in batch.scan(HOLDERS, change.fingerprint):
+        batch.post(ADDRESS_NEWS, hash_of(holder.user_id), _news(holder.user_id, change, address))
+    if widely:  # Marketing that was addressed by `to` may be in any partition's backlog.
+        for number in range(batch.layout.partitions):
+            batch.post(ADDRESS_NEWS, number, _news("", change, address))
+
+
+def _news(user_id: str, change: AddressChange, address: Address) -> AddressNews:
+    unsubscribed = bool(address.unsubscribed_by)
+    kind = address.suppression or "usable"
+    return AddressNews(user_id, change.fingerprint, kind, change.at_ms, unsubscribed)

@@ -4,8 +4,11 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Set
 from functools import cache, partial
 
+import msgspec
+
+from agents.controls import Controls
 from agents.rules import summary, windows
-from agents.rules.erasure import erasure_marker, scrub
+from agents.rules.erasure import scrub
 from agents.rules.windows import Policy
 from agents.runtime.agent import EVERYWHERE, Agent
 from agents.runtime.batch import Batch
@@ -21,6 +24,8 @@ from schemas.engagement import (
 )
 from schemas.errors import NotFound
 from schemas.settings import AggregationSettings
+from schemas.stored import pack
+from schemas.times import DAY_MS, MINUTE_MS, epoch_ms
 from schemas.topics import AGGREGATED_NOTIFICATIONS, ENGAGEMENT_EVENTS
 from tables.groups import (
     WINDOWS,
@@ -36,6 +41,11 @@ from tables.groups import (
 Emit = Callable[[Group, Reason | None], Aggregated | None]
 
 _GROUPS_AT_ONCE = 200
+_DELETED_AT_ONCE = 2000
+# No group's key starts so. It starts the timer that goes on with an entity's deletion, and is the
+# key of a deletion that says that some entity's is unfinished.
+_DELETING = b"\0"
+_read_deletion_timer = msgspec.msgpack.Decoder(tuple[bytes, bytes]).decode
 
 
 class Aggregate(Agent[Engagement]):
@@ -47,10 +57,14 @@ class Aggregate(Agent[Engagement]):
     def __init__(
         self,
         settings: AggregationSettings,
-        erased: Set[int] = frozenset(),
+        controls: Controls | None = None,
         tally: Tally | None = None,
+        deadline_ms: int = DAY_MS,
     ) -> None:
-        self._erased = erased
+        """News that reached Kafka more than `deadline_ms` ago is marked as late."""
+        self._controls = controls or Controls()
+        self._erased = self._controls.erased
+        self._deadline_ms = deadline_ms
         self._tally = tally or Tally()
         self._life_ms = settings.life
         self._policy = cache(partial(Policy.of, settings))
@@ -69,27 +83,32 @@ class Aggregate(Agent[Engagement]):
         return keys
 
     def on_records(self, batch: Batch, items: list[Engagement]) -> None:
-        emit = self.emitter(batch)
-        if erased := self._erased:  # What an erased person deletes must still be withdrawn.
-            items = [
-                each
-                for each in items
-                if erasure_marker(each.actor_id) not in erased or each.action == "delete_entity"
-            ]
-        events: defaultdict[bytes, list[Engagement]] = defaultdict(list)
-        for key, event in zip(group_keys(items), items, strict=True):
-            if event.action == "delete_entity":
-                self._delete(batch, entity_prefix(key), emit)
-            elif event.actor_id != event.target_user_id:
+        emit, is_ignored = self.emitter(batch), self._is_from_before_erasure
+        has_erasures = bool(self._erased or self._controls.returned)
+        keys, events = group_keys(items), defaultdict[bytes, list[Engagement]](list)
+        for key, event in zip(keys, items, strict=True):
+            if event.action == "delete_entity":  # Even if whoever deleted it has been erased.
+                entity = entity_prefix(key)
+                batch.put(self.stored.deletions, entity, Deletion(batch.now_ms + self._life_ms))
+                self._delete(batch, entity, b"", emit)
+            elif event.actor_id != event.target_user_id and not (
+                has_erasures and is_ignored(event)
+            ):
                 events[key].append(event)
+        arrivals_ms, cutoff_ms, late = batch.arrivals_ms(), batch.now_ms - self._deadline_ms, set()
+        if min(arrivals_ms) <= cutoff_ms:
+            arrivals = zip(keys, arrivals_ms, strict=True)
+            late = set(keys) - {key for key, at_ms in arrivals if at_ms > cutoff_ms}
         for some in _few_at_a_time(list(events)):
-            for key in self._fold(batch, {key: events[key] for key in some}, emit):
+            for key in self._fold(batch, {key: events[key] for key in some}, late, emit):
                 events.pop(key, None)
         busy = {aggregation_key(own[0]): len(own) for own in sorted(events.values(), key=len)[-3:]}
         batch.after_commit(partial(self._tally.count_engagement, len(items), busy, batch.now_ms))
 
     def on_timers(self, batch: Batch, keys: list[bytes]) -> None:
         emit = self.emitter(batch)
+        for timer in [key for key in keys if key[:1] == _DELETING]:
+            self._delete(batch, *_read_deletion_timer(timer[1:]), emit)
         for some in _few_at_a_time(keys):
             self._close(batch, some, emit)
 
@@ -104,16 +123,16 @@ class Aggregate(Agent[Engagement]):
             batch.put(self.stored.groups, group_key(key), group)
         return self.emitter(batch)(group, reason)
 
-    def _fold(self, batch: Batch, events: dict[bytes, list[Engagement]], emit: Emit) -> list[bytes]:
-        """Returns the keys of the groups that may not begin."""
+    def _fold(
+        self, batch: Batch, events: dict[bytes, list[Engagement]], late: Set[bytes], emit: Emit
+    ) -> list[bytes]:
+        """Returns the keys of the groups whose entity is gone."""
         roster, now_ms = Roster(batch, self.stored.people), batch.now_ms
         groups = batch.load(self.stored.groups, events)
-        new = events.keys() - groups.keys()
-        unwanted = self._deleted(batch, new)
-        if erased := self._erased:
-            unwanted += [k for k in new if erasure_marker(events[k][0].target_user_id) in erased]
-        for key in unwanted:
-            events.pop(key, None)
+        suspects = events.keys() if self._is_deleting(batch) else events.keys() - groups.keys()
+        for key in (unwanted := self._deleted(batch, suspects)):
+            del events[key]
+            groups.pop(key, None)
         roster.gather([(group, events[key]) for key, group in groups.items() if group.overflow])
         for key, own in events.items():
             policy, group = self._policy(own[0].event_type), groups.get(key)
@@ -122,6 +141,8 @@ class Aggregate(Agent[Engagement]):
             elif windows.has_ended(group, policy, now_ms):
                 emit(group, windows.close_window(group, policy, now_ms))
                 group = groups[key] = windows.new_group(own[0], group.version, policy, now_ms)
+            if late or group.late:
+                group.late = key in late and (group.late or not group.news)
             was_open = group.closes_ms
             windows.fold(group, own, policy, now_ms, emit)
             if group.closes_ms != was_open and group.closes_ms:
@@ -133,7 +154,10 @@ class Aggregate(Agent[Engagement]):
     def _close(self, batch: Batch, keys: list[bytes], emit: Emit) -> None:
         loaded = batch.load(self.stored.groups, keys)
         due = {key: group for key, group in loaded.items() if 0 < group.closes_ms <= batch.now_ms}
+        for key in self._deleted(batch, due.keys()) if self._is_deleting(batch) else ():
+            del due[key]
         for key, group in due.items():
+            group.late |= batch.now_ms - group.closes_ms >= self._deadline_ms
             emit(group, windows.close_window(group, self._policy(group.event_type), batch.now_ms))
             if group.closes_ms:
                 batch.wake(WINDOWS, group.closes_ms, key)
@@ -145,14 +169,28 @@ class Aggregate(Agent[Engagement]):
             raise NotFound("no such group", "aggregation_key")
         return group
 
-    def _delete(self, batch: Batch, entity: bytes, emit: Emit) -> None:
-        batch.put(self.stored.deletions, entity, Deletion(batch.now_ms + self._life_ms))
-        for key, group in batch.scan(self.stored.groups, entity):
+    def _is_from_before_erasure(self, event: Engagement) -> bool:
+        predates, at_ms = self._controls.predates_erasure, epoch_ms(event.timestamp)
+        return predates(event.actor_id, at_ms) or predates(event.target_user_id, at_ms)
+
+    def _delete(self, batch: Batch, entity: bytes, start: bytes, emit: Emit) -> None:
+        """Withdraw as many of the entity's groups as fit in a slice, and set a timer for more."""
+        for number, (key, group) in enumerate(batch.scan(self.stored.groups, entity, start)):
+            if number == _DELETED_AT_ONCE:
+                batch.put(self.stored.deletions, _DELETING, Deletion(batch.now_ms + MINUTE_MS))
+                timer = _DELETING + pack((entity, key.removeprefix(entity)))
+                return batch.wake(WINDOWS, batch.now_ms, timer)
             emit(group, windows.withdraw(group, batch.now_ms))
             batch.delete(self.stored.groups, key)
+        return None
 
-    def _deleted(self, batch: Batch, keys: set[bytes]) -> list[bytes]:
-        """Those groups that may not begin, because their entity is gone."""
+    def _is_deleting(self, batch: Batch) -> bool:
+        """Whether a group that is stored may belong to an entity that is gone."""
+        unfinished = batch.get(self.stored.deletions, _DELETING)
+        return bool(unfinished and unfinished.until_ms > batch.now_ms)
+
+    def _deleted(self, batch: Batch, keys: Set[bytes]) -> list[bytes]:
+        """Those of the groups whose entity is gone."""
         entities = list(map(entity_prefix, keys))
         found = batch.load(self.stored.deletions, entities)
         gone = {entity for entity, deletion in found.items() if deletion.until_ms > batch.now_ms}
@@ -171,6 +209,8 @@ class Aggregate(Agent[Engagement]):
             if self._erased:  # The sweep may not have reached this group yet.
                 output.data_by = scrub(output.params, output.actors, output.data_by, self._erased)
                 output.reason = reason if output.params.count else Reason.WITHDRAWN
+            if group.late:
+                output.late = True
             batch.send(AGGREGATED_NOTIFICATIONS, group.target_user_id, output)
             reasons.append(reason)
             return output

@@ -1,17 +1,20 @@
-"""What every worker must know: templates, stop switches, erased people and the signing secret.
+"""What every worker must know: templates, stop switches, erased people, secrets and sign-outs.
 
 They share one compacted topic, which each worker mirrors in memory.
 """
 
 import logging
 import secrets
+from contextlib import suppress
 
 import msgspec
 
+from agents.rules.erasure import erasure_marker
 from agents.rules.render import CompiledTemplate, built_in_templates
+from agents.runtime.faults import Faults, error_summary
 from schemas.controls import Order, Switch, Target
 from schemas.deliveries import About
-from schemas.errors import Invalid
+from schemas.errors import BelfryError, Invalid, Unavailable
 from schemas.secret import Secret
 from schemas.templates import parse_template, template_json
 from schemas.topics import CONTROLS
@@ -20,20 +23,35 @@ log = logging.getLogger(__name__)
 
 ControlRecord = tuple[str, bytes | None]
 
+ERASED = b"1"
+"""The value of an erasure's record, until it is replaced by the time of the id's next use."""
+# Longer than a held message goes without being looked at.
+_FAULT_S = 600
+
 _ALLOWED: dict[str, tuple[Target, ...]] = {
     "cancel": ("campaign", "template", "caller"),
     "throttle": ("campaign",),
 }
 
 
+class TemplateUnreadable(Unavailable):
+    """It is stored, but this release cannot use it, as after a rollback. Its messages wait."""
+
+
 class Controls:
     topic = CONTROLS
 
-    def __init__(self, secret: Secret | None = None) -> None:
+    def __init__(self, secret: Secret | None = None, faults: Faults | None = None) -> None:
         self.switches: dict[tuple[str, str, str | None], Switch] = {}
         """By action, target and name."""
         self.erased: set[int] = set()
         """The `erasure_marker` of everyone erased lately."""
+        self.returned: dict[int, int] = {}
+        """By marker, since when an id that was erased lately has been in use again."""
+        self.signed_out: dict[str, int] = {}
+        """By the hash of each dashboard cookie that was given up, when it would have expired."""
+        self._faults = faults or Faults()
+        self._unreadable: dict[str, str] = {}
         self._configured_secret = [secret.reveal().encode()] if secret else []
         self._made_secrets: set[bytes] = set()
         self._built_in = built_in_templates()
@@ -45,14 +63,21 @@ class Controls:
         try:
             kind, _, name = key.decode().partition("/")
             self._apply(kind, name, value)
-        except ValueError:
+        except Exception:  # noqa: BLE001 - no record may stop the worker.
             log.error("Ignoring a record of the controls topic that cannot be read")
 
     def _apply(self, kind: str, name: str, value: bytes | None) -> None:
-        if kind == "erased" and value:
-            self.erased.add(int(name))
-        elif kind == "erased":
+        if kind == "erased":
             self.erased.discard(int(name))
+            self.returned.pop(int(name), None)
+            if value == ERASED:
+                self.erased.add(int(name))
+            elif value:
+                self.returned[int(name)] = int(value)
+        elif kind == "signed-out":
+            self.signed_out.pop(name, None)
+            if value:
+                self.signed_out[name] = int(value)
         elif kind == "switch":
             action, target, name = name.split("/", 2)
             self.switches.pop((action, target, name), None)
@@ -60,6 +85,7 @@ class Controls:
                 self.switches[action, target, name] = msgspec.json.decode(value, type=Switch)
         elif kind == "template" and value:
             self._current[name] = f"{name}/{value.decode()}"
+            self._faults.clear("template_unreadable", name)
         elif kind == "version" and value:
             self._sources[name] = value
         elif kind == "secret" and value:
@@ -75,20 +101,52 @@ class Controls:
         """The first signs, and any of them verifies."""
         return self._configured_secret or sorted(self._made_secrets)
 
-    @property
-    def template_ids(self) -> list[str]:
-        return sorted(self._current.keys() | self._built_in.keys())
+    def readable_templates(self) -> list[CompiledTemplate]:
+        """The current version of each, in the order of their ids."""
+        found = []
+        for template_id in sorted(self._current.keys() | self._built_in.keys()):
+            with suppress(TemplateUnreadable):
+                found.append(self.template(template_id))
+        return list(filter(None, found))
 
     def template(self, template_id: str, version: str | None = None) -> CompiledTemplate | None:
-        """The current version, unless another is named."""
+        """The current version, unless another is named.
+
+        Raises:
+            TemplateUnreadable
+        """
         name = f"{template_id}/{version}" if version else self._current.get(template_id, "")
         if compiled := self._compiled.get(name):
             return compiled
         if name not in self._sources:
             return self._built_in.get(template_id)
-        template = parse_template(msgspec.json.decode(self._sources[name]))
-        compiled = self._compiled[name] = CompiledTemplate(template_id, template)
-        return compiled
+        if name not in self._unreadable:
+            try:
+                template = parse_template(msgspec.json.decode(self._sources[name]))
+                compiled = self._compiled[name] = CompiledTemplate(template_id, template)
+            except Exception as error:  # noqa: BLE001 - only this template is to wait.
+                problem = str(error) if isinstance(error, BelfryError) else error_summary(error)
+                self._unreadable[name] = (
+                    f"This release cannot read the template {name} ({problem}), so its messages "
+                    "wait. Push one that it can read, or run the release that wrote it."
+                )
+            else:
+                return compiled
+        cause = self._unreadable[name]
+        self._faults.report("template_unreadable", template_id, cause, for_s=_FAULT_S)
+        raise TemplateUnreadable(cause)
+
+    def may_keep_variables(self, template_id: str, version: str | None = None) -> bool:
+        """Whether the template is known not to be `sensitive`."""
+        with suppress(TemplateUnreadable):
+            template = self.template(template_id, version)
+            return bool(template and not template.template.sensitive)
+        return False
+
+    def predates_erasure(self, user_id: str, at_ms: int) -> bool:
+        """Whether something that this person did or was sent then must now be ignored."""
+        marker = erasure_marker(user_id)
+        return marker in self.erased or at_ms < self.returned.get(marker, 0)
 
     def pauses(self, about: About) -> bool:
         return bool(self.switches and any(self._switches_on("pause", about)))

@@ -12,20 +12,20 @@ from typing import TypeVar
 import msgspec
 
 from agents.aggregate import Aggregate
-from agents.controls import erasure_key
+from agents.controls import TemplateUnreadable, erasure_key
 from agents.rules import windows
 from agents.rules.counting import discount
-from agents.rules.erasure import erasure_marker, names_any, scrub
+from agents.rules.erasure import MARKER_LIFE_MS, erasure_marker, names_any, scrub
 from agents.rules.render import RenderError
 from agents.runtime.batch import Batch
 from agents.social import inbox_text
-from agents.steps.desk import Context, DeliveryAgent, Desk
+from agents.steps import updates
+from agents.steps.desk import BULK_TABLES, Context, DeliveryAgent, Desk
 from agents.steps.inbox import Inbox
 from schemas.engagement import Params
 from schemas.ids import hash_in_key
 from schemas.messages import Erasure
 from schemas.stored import unpacker
-from schemas.times import DAY_MS
 from schemas.topics import AGGREGATED_NOTIFICATIONS, CONTROLS, ERASURES
 from tables.erasures import (
     AWAITED,
@@ -39,17 +39,18 @@ from tables.erasures import (
     Sweep,
 )
 from tables.groups import decode_person, split_person_key
+from tables.history import ID_IN_USE
 from tables.inbox import ROWS
 from tables.table import Table
-from tables.users import NOBODY
+from tables.users import NOBODY, USERS
 
 V = TypeVar("V")
 
-# Longer than any topic keeps an event, so that none can bring the person back.
-MARKER_LIFE_MS = 30 * DAY_MS
 ENTRIES_PER_SLICE = 2000
 _BETWEEN_SLICES_MS = 20
-_SWEEP = b"sweep"
+_SWEEP, _ANSWERING = b"sweep", b"answering"
+# Any other timer ends a marker's life, and is its key, this, and its user's key.
+_THEN_USER = b" "
 
 
 class Forget(DeliveryAgent[Erasure]):
@@ -62,7 +63,7 @@ class Forget(DeliveryAgent[Erasure]):
         super().__init__(context)
         self._aggregate = aggregate
         own = (SWEEPS, REQUESTED, DEPARTED, AWAITED)
-        self.tables = (*DeliveryAgent.tables, *aggregate.tables, *own)
+        self.tables = (*DeliveryAgent.tables, *BULK_TABLES, *aggregate.tables, *own)
 
     def on_records(self, batch: Batch, items: list[Erasure]) -> None:
         sweep = batch.get(SWEEPS, _SWEEP) or Sweep()
@@ -80,8 +81,11 @@ class Forget(DeliveryAgent[Erasure]):
         batch.put(SWEEPS, _SWEEP, sweep)
 
     def on_timers(self, batch: Batch, keys: list[bytes]) -> None:
-        for marker_key in set(keys) - {_SWEEP}:
-            batch.write(CONTROLS, 0, marker_key, None)
+        for timer in set(keys) - {_SWEEP}:
+            marker_key, _, user_key = timer.partition(_THEN_USER)
+            user = batch.get(USERS, user_key) or NOBODY
+            if batch.now_ms >= user.erased_ms + MARKER_LIFE_MS:  # Or it was erased again since.
+                batch.write(CONTROLS, 0, marker_key, None)
         sweep = batch.get(SWEEPS, _SWEEP)
         if not (sweep and 0 < sweep.due_ms <= batch.now_ms):
             return
@@ -107,11 +111,11 @@ class Forget(DeliveryAgent[Erasure]):
             case "people":
                 sweep.cursor, following = self._sweep_people(batch, cursor), "groups"
             case "groups":
-                sweep.cursor, following = self._sweep_groups(batch, cursor), "rows"
+                sweep.cursor, following = self._sweep_groups(batch, sweep), "rows"
             case "rows":
                 sweep.cursor, following = self._sweep_rows(batch, cursor), "answering"
             case "answering":
-                sweep.cursor, following = self._answer(batch, sweep.covers), "resting"
+                sweep.cursor, following = self._answer(batch, cursor, sweep.covers), "resting"
         if not sweep.cursor:
             sweep.phase = following
 
@@ -120,60 +124,76 @@ class Forget(DeliveryAgent[Erasure]):
         table, erased = self._aggregate.stored.people, self.context.controls.erased
         page, cursor = _slice(batch, table, cursor)
         for key, person in page:
-            prefix, actor_id = split_person_key(key)
-            if erasure_marker(actor_id) in erased:
-                departed, person.name = batch.get(DEPARTED, prefix) or Departed({}), None
-                departed.people[actor_id] = person
-                batch.put(DEPARTED, prefix, departed)
+            if erasure_marker(actor_id := split_person_key(key)[1]) in erased:
+                person.name = None
+                batch.put(DEPARTED, key, Departed({actor_id: person}))
                 batch.delete(table, key)
         return cursor
 
-    def _sweep_groups(self, batch: Batch, cursor: bytes) -> bytes:
+    def _sweep_groups(self, batch: Batch, sweep: Sweep) -> bytes:
+        """A group that has lost more people than a slice takes is come back to."""
         table, erased = self._aggregate.stored.groups, self.context.controls.erased
-        page, cursor = _slice(batch, table, cursor)
-        departed = batch.load(DEPARTED, [group.overflow for _, group in page if group.overflow])
-        emit = self._aggregate.emitter(batch)
+        page, cursor = _slice(batch, table, sweep.cursor)
+        emit, room = self._aggregate.emitter(batch), ENTRIES_PER_SLICE
         for key, group in page:
-            gone = departed.get(group.overflow, Departed({})).people
-            for actor_id in [each for each in group.people if erasure_marker(each) in erased]:
-                gone[actor_id] = decode_person(group.people.pop(actor_id))
-                if group.overflow:  # An older copy there must not be discounted by the next sweep.
-                    batch.delete(self._aggregate.stored.people, group.overflow + actor_id.encode())
             if erasure_marker(group.target_user_id) in erased:
                 batch.delete(table, key)
-            elif gone:
+                continue
+            departed = []
+            if group.overflow:
+                start = sweep.departed_cursor if key == sweep.cursor else b""
+                departed = list(islice(batch.scan(DEPARTED, group.overflow, start), room))
+            gone = {name: each for _, some in departed for name, each in some.people.items()}
+            inline = [each for each in group.people if erasure_marker(each) in erased]
+            for actor_id in inline:
+                gone[actor_id] = decode_person(group.people.pop(actor_id))
+                if group.overflow:  # An older copy there must not be discounted as well.
+                    batch.delete(self._aggregate.stored.people, group.overflow + actor_id.encode())
+                    batch.delete(DEPARTED, group.overflow + actor_id.encode())
+            if gone:
                 for actor_id, person in gone.items():
                     discount(group, actor_id, person)
                 emit(group, windows.correct(group, batch.now_ms))
                 batch.put(table, key, group)
+            if not (room := room - len(departed)):
+                sweep.departed_cursor = departed[-1][0].removeprefix(group.overflow) + b"\0"
+                return key
+        sweep.departed_cursor = b""
         return cursor
 
     def _sweep_rows(self, batch: Batch, cursor: bytes) -> bytes:
         """For the rows whose groups have ended, and so can send no correction."""
         page, cursor = _slice(batch, ROWS, cursor)
         with Desk(self.context, batch) as desk:
-            for _, row in page:
+            for key, row in page:
                 if not names_any(row.actors, row.data_by, desk.controls.erased):
                     continue
                 params = msgspec.json.decode(row.params, type=Params)
                 actors = row.actors
                 data_by = scrub(params, actors, row.data_by, desk.controls.erased)
-                with suppress(RenderError):  # Then it says nothing, which is safe.
+                with suppress(
+                    RenderError, TemplateUnreadable
+                ):  # Then it says nothing, which is safe.
                     inbox_text(desk, row, params, actors, data_by, desk.user(row.user_id) or NOBODY)
                 Inbox(desk, row.user_id).revise(row)
+                if batch.is_out_of_time:
+                    return key + b"\0"
         return cursor
 
-    def _answer(self, batch: Batch, covers: int) -> bytes:
-        leftovers = batch.keys(DEPARTED, b"", ENTRIES_PER_SLICE)  # Of groups that no longer exist.
-        for key in leftovers:
-            batch.delete(DEPARTED, key)
+    def _answer(self, batch: Batch, cursor: bytes, covers: int) -> bytes:
+        """Clear away the departed, and then tell each request's user."""
+        if cursor != _ANSWERING:
+            page, cursor = _slice(batch, DEPARTED, cursor)
+            for key, _ in page:
+                batch.delete(DEPARTED, key)
+            return cursor or _ANSWERING
         waiting = islice(batch.scan(REQUESTED, b""), ENTRIES_PER_SLICE)
         served = [(key, request) for key, request in waiting if int.from_bytes(key) < covers]
         for key, request in served:
             batch.delete(REQUESTED, key)
             done = Erasure("done", request.marker, request.user_key)
             batch.post(ERASURES, hash_in_key(request.user_key), done)
-        return b"more" if ENTRIES_PER_SLICE in (len(served), len(leftovers)) else b""
+        return _ANSWERING if len(served) == ENTRIES_PER_SLICE else b""
 
     def _count_answer(self, desk: Desk, erasure: Erasure) -> None:
         batch = desk.batch
@@ -184,8 +204,11 @@ class Forget(DeliveryAgent[Erasure]):
             batch.put(AWAITED, erasure.user_key, awaited)
             return
         batch.delete(AWAITED, erasure.user_key)
-        batch.wake(SWEEP_TIMERS, desk.now_ms + MARKER_LIFE_MS, erasure_key(erasure.marker))
-        desk.report_erasure(awaited.user_id, "erased")
+        timer = erasure_key(erasure.marker) + _THEN_USER + erasure.user_key
+        batch.wake(SWEEP_TIMERS, desk.now_ms + MARKER_LIFE_MS, timer)
+        if is_in_use := not (desk.user(awaited.user_id) or NOBODY).erased:
+            updates.readmit(desk, awaited.user_id)
+        desk.report_erasure(awaited.user_id, "erased", ID_IN_USE if is_in_use else None)
         for forget in self.context.on_erased:
             batch.after_commit(partial(forget, awaited.user_id))
 

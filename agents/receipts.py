@@ -1,14 +1,15 @@
 """Applies what became of each call, and settles the calls of which nothing was heard."""
 
+from functools import cache, partial
 from random import random
 
 from agents.rules import profiles, receipts, retry
 from agents.runtime.agent import Lane
 from agents.runtime.batch import Batch
-from agents.steps import dispatch, endings, fallback, updates
+from agents.steps import dispatch, endings, fallback, letters, updates
 from agents.steps.desk import DeliveryAgent, Desk
 from schemas.addresses import SuppressionReason, fingerprint
-from schemas.deliveries import Delivery, Outcome, Receipt
+from schemas.deliveries import Delivery, Outcome, Receipt, StartMark
 from schemas.ids import id_key
 from schemas.messages import AddressChange
 from schemas.status import Status, Why
@@ -16,12 +17,22 @@ from schemas.stored import unpacker
 from schemas.times import DAY_MS, HOUR_MS, SECOND_MS
 from schemas.topics import ADDRESS_CHANGES, DELIVERY_RECEIPTS
 from tables.addresses import address_hash
-from tables.notifications import DELIVERIES, RECEIPT_TIMERS
+from tables.notifications import (
+    DELIVERIES,
+    RECEIPT_TIMERS,
+    START_MARKS,
+    start_mark_key,
+    start_mark_prefix,
+)
 
 # How long a call in doubt waits for the provider's webhook.
 URGENT_PATIENCE_MS, BULK_PATIENCE_MS = 3 * SECOND_MS, 15 * SECOND_MS
 # How long an accepted message can still be marked delivered, and an unknown one sent.
 FINAL_RECEIPT_MS, LATE_WORD_MS = DAY_MS, HOUR_MS
+MAX_RETRIES_AFTER_CALLBACK = 3
+"""Each of these calls is accepted, and so may be billed."""
+# A start mark that is older may have expired, so its absence says nothing.
+_MARKS_TRUSTED_MS = DAY_MS
 _ERRORS_KEPT = 20
 _LONGEST_SETUP_BACK_OFF_MS = 15 * SECOND_MS
 _RETRIES: dict[Outcome, Why] = {
@@ -31,32 +42,45 @@ _RETRIES: dict[Outcome, Why] = {
 }
 
 
-class Receipts(DeliveryAgent[Receipt]):
+class Receipts(DeliveryAgent[Receipt | StartMark]):
     source = DELIVERY_RECEIPTS
+    tables = (*DeliveryAgent.tables, START_MARKS)
     timers = RECEIPT_TIMERS
     lane = Lane.URGENT
     linger_s = 0.15  # They never stop coming, and nobody is waiting for this commit.
     batch_size = 1000
-    decode_all = staticmethod(unpacker(Receipt))
+    decode_all = staticmethod(unpacker(Receipt, StartMark))
 
-    def on_records(self, batch: Batch, items: list[Receipt]) -> None:
-        keys = [id_key(receipt.delivery_id) for receipt in items]
+    def on_records(self, batch: Batch, items: list[Receipt | StartMark]) -> None:
+        if marks := {start_mark_key(each): each for each in items if type(each) is StartMark}:
+            batch.put_all(START_MARKS, marks)
+        outcomes = [each for each in items if type(each) is Receipt]
+        keys = [id_key(receipt.delivery_id) for receipt in outcomes]
         loaded, seen = batch.load(DELIVERIES, keys), set()
         with Desk(self.context, batch) as desk:
-            for key, receipt in zip(keys, items, strict=True):
+            for key, receipt in zip(keys, outcomes, strict=True):
                 delivery = batch.get(DELIVERIES, key) if key in seen else loaded.get(key)
                 seen.add(key)
                 if delivery and receipts.counts(delivery, receipt):
                     self._apply(desk, delivery, receipt)
 
     def on_timers(self, batch: Batch, keys: list[bytes]) -> None:
-        may_be_behind = not batch.informed or self.context.gateway.host.reporting_late
+        informed_ms = 0 if self.context.gateway.host.reporting_late else batch.informed_ms
+        started = cache(partial(_started, batch))
         with Desk(self.context, batch) as desk:
             for key, delivery in batch.load(DELIVERIES, keys).items():
                 if delivery.state == "waiting" or delivery.due_ms > desk.now_ms:
                     continue
-                if may_be_behind:  # Its receipt may be among those that are still unread.
+                if delivery.due_ms > informed_ms:  # Its receipt or its mark may still be unread.
                     batch.wake(RECEIPT_TIMERS, desk.now_ms + SECOND_MS // 2, key)
+                elif (
+                    delivery.state == "calling"
+                    and delivery.needs_mark
+                    and desk.now_ms < delivery.due_ms + _MARKS_TRUSTED_MS
+                    and delivery.id not in started(delivery.due_ms)
+                ):
+                    never = Receipt(delivery.id, delivery.attempt, "", "not_called")
+                    self._apply(desk, delivery, never)
                 elif delivery.state in ("calling", "doubt"):
                     self._doubt(desk, delivery, "no_outcome")
                 elif delivery.content and delivery.has_ttl and delivery.state == "sent":
@@ -66,7 +90,9 @@ class Receipts(DeliveryAgent[Receipt]):
                     endings.close(desk, delivery)
 
     def _apply(self, desk: Desk, delivery: Delivery, receipt: Receipt) -> None:
-        outcome = receipt.outcome
+        outcome, by_callback = receipt.outcome, receipt.by_callback or delivery.state == "sent"
+        if by_callback and (outlet := self.context.gateway.outlets.get(receipt.provider)):
+            desk.batch.after_commit(partial(outlet.note_callback, receipt))
         if outcome in ("sent", "delivered"):
             return self._succeed(desk, delivery, receipt)
         if outcome == "in_doubt":
@@ -75,11 +101,14 @@ class Receipts(DeliveryAgent[Receipt]):
             delivery.doubted.remove(delivery.attempt)
         if delivery.state in ("sent", "unknown") and not delivery.doubted:
             dispatch.note_not_reached(desk, delivery)
-        delivery.attempts -= outcome in ("not_called", "bad_credentials")
+        delivery.attempts -= not by_callback and outcome in ("not_called", "bad_credentials")
         if outcome == "not_called":
             return endings.wait(desk, delivery, desk.now_ms, None)
         _note_error(desk, delivery, receipt.code or outcome)
         if outcome in _RETRIES:
+            delivery.callback_failures += by_callback
+            if delivery.callback_failures > MAX_RETRIES_AFTER_CALLBACK:
+                return endings.give_up(desk, delivery, "failed", "attempts_spent")
             return self._retry(desk, delivery, _RETRIES[outcome], receipt.after_ms)
         if outcome == "refused":
             return endings.give_up(desk, delivery, "failed", "refused_by_provider")
@@ -109,6 +138,8 @@ class Receipts(DeliveryAgent[Receipt]):
 
     def _retry(self, desk: Desk, delivery: Delivery, why: Why, after_ms: int | None) -> None:
         limit, delay_ms = desk.settings.max_attempts, retry.back_off_ms(delivery.attempts, random())
+        if limit and delivery.attempts >= limit and delivery.callback_failures:
+            return endings.give_up(desk, delivery, "failed", "attempts_spent")
         if why == "bad_credentials":  # It must go soon after someone puts them right.
             delay_ms = min(
                 retry.back_off_ms(len(delivery.errors), random()), _LONGEST_SETUP_BACK_OFF_MS
@@ -145,7 +176,13 @@ class Receipts(DeliveryAgent[Receipt]):
             if delivery.has_fallback:
                 fallback.note_end(desk, delivery, has_failed=False)
             delivery.state, delivery.has_fallback = "unknown", False
+            letters.for_delivery(desk, delivery, "in_doubt")
             _keep(desk, delivery, desk.now_ms + LATE_WORD_MS)
+
+
+def _started(batch: Batch, lease_ms: int) -> set[str]:
+    marks = batch.scan(START_MARKS, start_mark_prefix(lease_ms))
+    return {delivery_id for _, mark in marks for delivery_id in mark.delivery_ids}
 
 
 def _keep(desk: Desk, delivery: Delivery, until_ms: int) -> None:

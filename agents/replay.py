@@ -1,36 +1,42 @@
 """Puts dead letters back in the flow, each at most once however often it is asked."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import msgspec
 
-from agents.rules.erasure import erasure_marker
+from agents.controls import TemplateUnreadable
 from agents.runtime.agent import EVERYWHERE, Agent
 from agents.runtime.batch import Batch
 from agents.steps import dispatch
 from agents.steps.desk import Context, DeliveryAgent, Desk
-from schemas.deliveries import Delivery
+from agents.steps.notice import store
+from schemas.deliveries import EVENTS_PER_RUN, Delivery
 from schemas.errors import Invalid
-from schemas.ids import partition_of
+from schemas.ids import hash_in_id, partition_of
 from schemas.messages import Replay
 from schemas.stored import unpacker
 from schemas.topics import REPLAYS
+from tables.notifications import PENDING, ROUTE_TIMERS, TIMERS, Pending
 from tables.replays import REPLAYED, Replayed
 
 _read_delivery = msgspec.json.Decoder(Delivery).decode
+_read_pending = msgspec.json.Decoder(Pending).decode
 
 
 class Replays(DeliveryAgent[Replay]):
     source = REPLAYS
-    tables = (REPLAYED,)
     decode_all = staticmethod(unpacker(Replay))
 
     def __init__(self, context: Context, agents: Sequence[Agent[Any]]) -> None:
         super().__init__(context)
         settings = context.settings
         self._readers = {agent.source.name_in(settings): agent for agent in agents if agent.twin}
-        self.outputs = self.outputs if settings.delivery.enabled else ()
+        if settings.delivery.enabled:
+            self.tables = (REPLAYED, PENDING, TIMERS)
+        else:
+            self.tables, self.outputs = (REPLAYED,), ()
 
     def on_records(self, batch: Batch, items: list[Replay]) -> None:
         done = set(batch.load(REPLAYED, [replay.letter_id for replay in items]))
@@ -38,34 +44,73 @@ class Replays(DeliveryAgent[Replay]):
             for replay in items:
                 if replay.letter_id in done or self.obstacle(replay, desk.now_ms):
                     continue
-                if agent := self._readers.get(replay.topic):
-                    _hand_to(agent, batch, replay)
-                else:
-                    _queue_again(desk, _read_delivery(replay.payload))
+                match self._read(replay):
+                    case Delivery() as delivery:
+                        _queue_again(desk, delivery)
+                    case Pending() as pending:
+                        hashed = hash_in_id(pending.about.id)
+                        if hashed % batch.layout.partitions != batch.partition:
+                            batch.post(REPLAYS, hashed, replay)  # To its user's partition.
+                            continue
+                        _route_again(desk, pending)
+                    case agent:
+                        _hand_to(agent, batch, replay)
                 done.add(replay.letter_id)
                 batch.put(REPLAYED, replay.letter_id, Replayed(desk.now_ms))
 
     def obstacle(self, replay: Replay, now_ms: int) -> str | None:
         """Why a letter cannot be replayed. It is not used up, so a later release may take it."""
         try:
-            if agent := self._readers.get(replay.topic):
-                agent.decode_all([replay.payload])
-                return None
-            delivery = _read_delivery(replay.payload)
+            message = self._read(replay)
         except (Invalid, ValueError):
             return "it is still not valid"
-        if erasure_marker(delivery.about.user_id) in self.context.controls.erased:
+        if isinstance(message, Agent):
+            return None
+        if self.context.controls.predates_erasure(
+            message.about.user_id, message.about.submitted_ms
+        ):
             return "its user was erased"
-        return "its TTL has passed" if delivery.has_ttl and delivery.deadline_ms <= now_ms else None
+        if isinstance(message, Pending):
+            expires_ms = message.expires_ms
+        else:
+            expires_ms = message.deadline_ms if message.has_ttl else 0
+        return "its TTL has passed" if 0 < expires_ms <= now_ms else None
+
+    def _read(self, replay: Replay) -> Delivery | Pending | Agent[Any]:
+        """The message, or for a record that was refused as it stood, the agent that reads it."""
+        if not (agent := self._readers.get(replay.topic)):
+            return _read_delivery(replay.payload)
+        if replay.code == "undelivered" and agent.timers in ROUTE_TIMERS.values():
+            return _read_pending(replay.payload)
+        agent.decode_all([replay.payload])
+        return agent
 
 
 def _queue_again(desk: Desk, delivery: Delivery) -> None:
     if not delivery.has_ttl:
         delivery.deadline_ms = desk.now_ms + desk.settings.deadline
-    delivery.attempts, delivery.waiting_for, delivery.has_fallback = 0, None, False
+    delivery.attempts = delivery.callback_failures = 0
+    delivery.waiting_for, delivery.has_fallback = None, False
+    # A late receipt may have used the numbers that follow the letter's.
+    delivery.events = (delivery.events // EVENTS_PER_RUN + 1) * EVENTS_PER_RUN + 1
     desk.report_delivery(delivery, "queued", "replayed")
     # Its sender rechecks consent, as for any other.
     dispatch.enqueue(desk, delivery, check=delivery.direct)
+
+
+def _route_again(desk: Desk, pending: Pending) -> None:
+    """With the template as it is now, since mending that may be what the replay was for."""
+    about = pending.about
+    if about.template_version:  # It was admitted.
+        with suppress(TemplateUnreadable):
+            current = desk.controls.template(about.template_id or "")
+            if current and current.template.priority == about.priority:
+                about.template_version = current.version
+    pending.stage = "route" if about.template_version else "admit"
+    pending.due_ms = pending.start_ms = desk.now_ms
+    pending.replays, pending.waiting_for = pending.replays + 1, None
+    desk.report(pending, "queued", "replayed")
+    store(desk, pending)
 
 
 def _hand_to(agent: Agent[Any], batch: Batch, replay: Replay) -> None:

@@ -7,9 +7,9 @@ from agents.rules import retry
 from agents.rules.erasure import erasure_marker
 from agents.runtime.agent import Lane
 from agents.runtime.batch import Batch
-from agents.steps import admission, digests, endings, fallback, routing
+from agents.steps import admission, digests, endings, fallback, letters, routing
 from agents.steps.admission import Refusal, Verdict
-from agents.steps.desk import Context, DeliveryAgent, Desk
+from agents.steps.desk import BULK_TABLES, Context, DeliveryAgent, Desk
 from agents.steps.inbox import Inbox
 from agents.steps.notice import Notice, end, forget, hold, read_request, reopen
 from schemas.content import Priority
@@ -17,12 +17,14 @@ from schemas.errors import AgentFailed, Invalid, Unavailable
 from schemas.ids import id_key
 from schemas.requests import Request, decode_requests, request_topic, salvage
 from schemas.status import Why
-from schemas.times import SECOND_MS
+from schemas.times import MINUTE_MS, SECOND_MS
 from tables.history import HISTORY
 from tables.notifications import DELIVERIES, MARKS, PENDING, ROUTE_TIMERS, Mark, Pending
 
 # A user and their first message often come from two services, in either order.
-NEWCOMER_GRACE_MS = SECOND_MS
+NEWCOMER_GRACE_MS = MINUTE_MS
+# A shorter wait is not reported, so that a repeated request has no status of its own.
+_UNREPORTED_WAIT_MS = 5 * SECOND_MS
 
 
 class Route(DeliveryAgent[Request]):
@@ -33,6 +35,8 @@ class Route(DeliveryAgent[Request]):
         super().__init__(context)
         self.source, self.timers = request_topic(priority), ROUTE_TIMERS[priority]
         self.lane = Lane.URGENT if priority == "transactional" else Lane.BULK
+        if self.lane is Lane.BULK:
+            self.tables = (*self.tables, *BULK_TABLES)
         self._priority = priority
 
     def keys_of(self, items: list[Request]) -> list[str]:
@@ -60,11 +64,27 @@ class Route(DeliveryAgent[Request]):
                 self._resume(desk, key, pending)
 
     def submit(self, batch: Batch, requests: Sequence[Request]) -> list[Verdict]:
-        """For HTTP, where a refusal is the reply and needs no status."""
+        """For HTTP, where a refusal is the reply and needs no status.
+
+        Bulk requests are only admitted here. Their timer routes them, in their lane's own time.
+        """
         with Desk(self.context, batch) as desk:
             desk.fetch_users(request.user_id for request in requests)
             pendings = [admission.describe(desk, each, desk.now_ms, None) for each in requests]
-            return self._admit_and_route(desk, pendings, requests)
+            verdicts = admission.admit(desk, pendings, requests)
+            for notice in (each for each in verdicts if isinstance(each, Notice)):
+                if notice.pending.about.priority == "transactional":
+                    routing.route(desk, notice)
+                else:
+                    hold(
+                        desk,
+                        notice.pending,
+                        notice.request,
+                        "route",
+                        desk.now_ms,
+                        keeps_deadline=True,
+                    )
+            return verdicts
 
     def cancel(self, batch: Batch, notification_id: str) -> None:
         """Stop whatever has not been handed to a provider."""
@@ -94,38 +114,43 @@ class Route(DeliveryAgent[Request]):
             # This may not be the user's partition, so their profile cannot be asked.
             is_erased = erasure_marker(request.user_id) in desk.controls.erased
             desk.report(pending, "rejected", "erased" if is_erased else why, str(error))
-        template = self.context.controls.template(request.template_id)
-        return raw if template and not template.template.sensitive else without_variables
+        may_keep = self.context.controls.may_keep_variables(request.template_id)
+        return raw if may_keep else without_variables
 
     def _take_in(self, desk: Desk, pendings: list[Pending], requests: list[Request]) -> None:
-        verdicts = self._admit_and_route(desk, pendings, requests)
+        verdicts = admission.admit(desk, pendings, requests)
         for pending, request, verdict in zip(pendings, requests, verdicts, strict=True):
-            if isinstance(verdict, str):  # The first request's status stands for both.
-                forget(desk, pending)
+            if isinstance(verdict, Notice):
+                routing.route(desk, verdict)
             elif isinstance(verdict, Refusal):
                 self._refuse(desk, pending, request, verdict)
-
-    def _admit_and_route(
-        self, desk: Desk, pendings: Sequence[Pending], requests: Sequence[Request]
-    ) -> list[Verdict]:
-        verdicts = admission.admit(desk, pendings, requests)
-        notices = [verdict for verdict in verdicts if isinstance(verdict, Notice)]
-        abouts = (notice.pending.about for notice in notices)
-        desk.fetch_allowances([about.user_id for about in abouts if about.priority == "marketing"])
-        for notice in notices:
-            routing.route(desk, notice)
-        return verdicts
+            elif pending.events:  # It had a status before it was known to be a repeat.
+                end(desk, pending, "suppressed", "superseded", verdict)
+            else:  # The first request's status stands for both.
+                forget(desk, pending)
 
     def _refuse(self, desk: Desk, pending: Pending, request: Request, refusal: Refusal) -> None:
-        submitted_ms = pending.about.submitted_ms
-        if isinstance(refusal.error, Unavailable) or (
-            refusal.may_be_early
-            and not self.context.outlook.has_settled(submitted_ms + NEWCOMER_GRACE_MS)
-        ):
-            delay_ms = retry.recheck_ms(self._priority, desk.now_ms - submitted_ms, random()) // 2
-            hold(desk, pending, request, "admit", desk.now_ms + delay_ms)
+        """Reject the request, unless what it lacks may yet come."""
+        why, start_ms = refusal.why, max(pending.about.submitted_ms, pending.start_ms)
+        life_ms = request.ttl_seconds * SECOND_MS if request.ttl_seconds else refusal.ttl_ms
+        grace_ends_ms = start_ms + min(NEWCOMER_GRACE_MS, life_ms or NEWCOMER_GRACE_MS)
+        waited_ms = desk.now_ms - start_ms
+        if refusal.may_be_early:
+            # A backlog may hold what it lacks, however old both are.
+            has_settled = self.context.outlook.has_settled
+            may_come = desk.now_ms < grace_ends_ms or not has_settled(grace_ends_ms)
         else:
-            end(desk, pending, "rejected", refusal.why, str(refusal.error))
+            may_come = isinstance(refusal.error, Unavailable) and (
+                waited_ms < (life_ms or desk.settings.deadline)
+            )
+        if may_come:
+            due_ms = desk.now_ms + retry.recheck_ms(self._priority, waited_ms, random()) // 2
+            shown = why if waited_ms > _UNREPORTED_WAIT_MS and why != "in_doubt" else None
+            hold(desk, pending, request, "admit", due_ms, shown, keeps_deadline=True)
+            return
+        end(desk, pending, "rejected", why, str(refusal.error))
+        if refusal.may_be_early or isinstance(refusal.error, Unavailable):
+            letters.for_request(desk, pending, request, why)
 
     def _resume(self, desk: Desk, key: bytes, pending: Pending) -> None:
         if pending.stage == "route":

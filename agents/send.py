@@ -10,10 +10,11 @@ from contextlib import suppress
 from functools import partial
 
 from agents.providers.outlet import Call, Outlet
+from agents.rules.receipts import is_repeatable
 from agents.runtime.agent import Lane
 from agents.runtime.batch import Batch
-from agents.steps import endings, recheck
-from agents.steps.desk import Context, DeliveryAgent, Desk
+from agents.steps import dispatch, endings, recheck
+from agents.steps.desk import BULK_TABLES, Context, DeliveryAgent, Desk
 from schemas.addresses import fingerprint
 from schemas.content import Channel, Priority
 from schemas.deliveries import Delivery
@@ -33,6 +34,8 @@ class Send(DeliveryAgent[Delivery]):
         super().__init__(context)
         self.source, self.timers = CHANNEL_TOPICS[channel, priority], SEND_TIMERS[channel, priority]
         self.lane = Lane.URGENT if priority == "transactional" else Lane.BULK
+        if self.lane is Lane.BULK:
+            self.tables = (*self.tables, *BULK_TABLES)
         # Its calls start only after the commit, and a provider should not stand idle.
         self.linger_s = 0.1 if self.lane is Lane.BULK else None
         self._channel, self._priority = channel, priority
@@ -54,7 +57,7 @@ class Send(DeliveryAgent[Delivery]):
 
     def on_invalid(self, batch: Batch, raw: bytes, error: Invalid) -> bytes:
         with suppress(Invalid), Desk(self.context, batch) as desk:
-            endings.conclude(desk, self.decode_all([raw])[0], "failed", "internal_error")
+            endings.give_up(desk, self.decode_all([raw])[0], "failed", "internal_error")
         return b""  # It may hold a secret.
 
     def _send(self, batch: Batch, deliveries: dict[bytes, Delivery]) -> None:
@@ -67,20 +70,26 @@ class Send(DeliveryAgent[Delivery]):
         intents = {}
         with Desk(self.context, batch) as desk:
             desk.fetch_users(delivery.about.user_id for delivery in deliveries.values())
+            if self._priority == "marketing":
+                desk.fetch_allowances(delivery.about.user_id for delivery in deliveries.values())
             for key, delivery in deliveries.items():
                 if key in marks:  # It has fallen back, and the router has said so.
                     continue
                 message = recheck.prepare(desk, delivery, marks.get(key[:_NOTIFICATION_KEY_BYTES]))
                 if not message:
                     continue
-                outlet = gateway.choose(delivery, self._priority, now_ms)
-                if not outlet or not outlet.room(self._priority, now_ms):
+                outlet = gateway.choose(delivery, self._priority)
+                if not outlet or not outlet.room(self._priority):
                     recheck.put_off(desk, delivery, None if outlet else "provider_unavailable")
                     continue
-                call, lease_ms = outlet.reserve(message, now_ms)
+                if not dispatch.within_cap(desk, delivery):
+                    endings.conclude(desk, delivery, "suppressed", "frequency_cap")
+                    continue
+                needs_mark = not is_repeatable(delivery, collapses=outlet.provider.collapses)
+                call = outlet.reserve(message, batch.partition, now_ms, needs_mark=needs_mark)
                 calls[outlet].append(call)
-                intents[key] = _intend(delivery, outlet, lease_ms)
-                batch.wake(RECEIPT_TIMERS, lease_ms, key)
+                intents[key] = _intend(delivery, outlet, call)
+                batch.wake(RECEIPT_TIMERS, call.lease_ms, key)
         if intents:
             batch.put_all(DELIVERIES, intents)
         for outlet, own in calls.items():
@@ -93,15 +102,18 @@ def _mark_keys(deliveries: dict[bytes, Delivery]) -> Collection[bytes]:
 
 
 def _note_late_suppressions(batch: Batch, deliveries: Iterable[Delivery]) -> None:
-    """No profile tells these of a STOP that came while they were in the backlog."""
+    """No profile tells these of a STOP or an unsubscribe that came during their wait."""
     if direct := [(fingerprint(each.address), each) for each in deliveries if each.direct]:
         marks = batch.load(MARKS, [key for key, _ in direct])
         for key, delivery in direct:
-            delivery.suppressed |= key in marks
+            if mark := marks.get(key):
+                delivery.suppressed |= mark.kind == "suppressed"
+                delivery.unsubscribed |= mark.kind == "unsubscribed"
 
 
-def _intend(delivery: Delivery, outlet: Outlet, lease_ms: int) -> Delivery:
-    delivery.state, delivery.due_ms, delivery.waiting_for = "calling", lease_ms, None
+def _intend(delivery: Delivery, outlet: Outlet, call: Call) -> Delivery:
+    delivery.state, delivery.due_ms, delivery.waiting_for = "calling", call.lease_ms, None
+    delivery.needs_mark = call.needs_mark
     delivery.attempt += 1
     delivery.attempts += 1
     delivery.provider, delivery.receipt_expected = outlet.name, outlet.provider.sends_receipts

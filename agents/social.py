@@ -4,13 +4,14 @@ from functools import cache, partial
 
 import msgspec
 
+from agents.controls import TemplateUnreadable
 from agents.rules import consent
 from agents.rules.erasure import scrub
 from agents.rules.render import RenderError
 from agents.rules.windows import Policy
 from agents.runtime.batch import Batch
-from agents.steps import dispatch
-from agents.steps.desk import Context, DeliveryAgent, Desk
+from agents.steps import dispatch, letters
+from agents.steps.desk import BULK_TABLES, Context, DeliveryAgent, Desk
 from agents.steps.inbox import Inbox
 from schemas.content import Channel
 from schemas.deliveries import About, Delivery
@@ -19,7 +20,7 @@ from schemas.errors import Invalid
 from schemas.ids import hash_in_key, new_id
 from schemas.topics import AGGREGATED_NOTIFICATIONS
 from schemas.users import category_name
-from schemas.wire import Decoder
+from schemas.wire import Decoder, quoted
 from tables.inbox import Row
 from tables.notifications import Pending
 from tables.users import NOBODY, User
@@ -29,6 +30,7 @@ _NOT_NEWS = (Reason.CORRECTED, Reason.WITHDRAWN)
 
 class Social(DeliveryAgent[Aggregated]):
     source = AGGREGATED_NOTIFICATIONS
+    tables = (*DeliveryAgent.tables, *BULK_TABLES)
     batch_size = 300
     decode_all = staticmethod(Decoder(Aggregated, 4 * MAX_EVENT_BYTES).decode_all)
 
@@ -44,14 +46,22 @@ class Social(DeliveryAgent[Aggregated]):
             desk.fetch_users(self.keys_of(items))
             for output, at_ms in zip(items, batch.arrivals_ms(), strict=True):
                 user = desk.user(output.target_user_id) or NOBODY
-                if not user.erased:
+                was_erased = user.erased_ms and desk.controls.predates_erasure(
+                    output.target_user_id, at_ms
+                )
+                if not (was_erased or user.was_erased_since(at_ms)):
                     self._route(desk, output, user, at_ms)
 
     def _route(self, desk: Desk, output: Aggregated, user: User, at_ms: int) -> None:
         params, user_id = output.params, output.target_user_id
-        template = desk.controls.template(output.template_id)
-        if not template:  # A dead letter, which can be replayed once the template is pushed.
-            raise Invalid(f"there is no template {output.template_id!r:.130}", "template_id")
+        # Either is a dead letter, which can be replayed once a template is pushed.
+        try:
+            template = desk.controls.template(output.template_id)
+        except TemplateUnreadable as error:
+            raise Invalid(str(error), "template_id") from None
+        if not template:
+            name = quoted(output.template_id, "of that name")
+            raise Invalid(f"there is no template {name}", "template_id")
         about = About(
             new_id(desk.now_ms, hash_in_key(desk.user_key(user_id))),
             user_id,
@@ -88,12 +98,18 @@ class Social(DeliveryAgent[Aggregated]):
             inbox_text(desk, row, params, output.actors, output.data_by, user)
         except RenderError as error:
             desk.report(Pending(about), "failed", "render_failed", str(error))
+            letters.send(desk, letters.build(desk, about, self.source, "render_failed", output))
             return
         was_unread = bool(old and inbox.is_unread(old))
-        is_alert = is_news and (
-            output.reason == Reason.FIRST
-            or not was_unread
-            or self._policy(params.event_type).repeats_are_news
+        is_late = bool(output.late) or desk.now_ms >= at_ms + desk.settings.deadline
+        is_alert = (
+            is_news
+            and not is_late
+            and (
+                output.reason == Reason.FIRST
+                or not (was_unread and row.alerted_version)
+                or self._policy(params.event_type).repeats_are_news
+            )
         )
         if is_alert:
             row.alerted_version = row.version
@@ -109,13 +125,16 @@ class Social(DeliveryAgent[Aggregated]):
                 desk.report_delivery(
                     shown, "suppressed" if refusal else "delivered", refusal or "in_inbox"
                 )
+            elif is_late:
+                held = Delivery(f"{about.id}-{channel[0]}0", about, channel, "", None, 0)
+                desk.report_delivery(held, "suppressed", "late")
             elif is_alert or channel == "push":
                 self._dispatch(desk, about, user, channel, row, silent=not is_alert)
 
     def _dispatch(
         self, desk: Desk, about: About, user: User, channel: Channel, row: Row, *, silent: bool
     ) -> None:
-        deadline_ms = desk.now_ms + desk.settings.deadline
+        deadline_ms = about.submitted_ms + desk.settings.deadline
         deliveries = dispatch.address(desk, about, user, channel, None, deadline_ms) or []
         for delivery in deliveries:
             delivery.collapse_key, delivery.version = row.collapse_key, row.version
@@ -127,9 +146,7 @@ class Social(DeliveryAgent[Aggregated]):
         ):
             dispatch.skip(desk, deliveries, "suppressed", "silent_limit")
             return
-        for delivery in deliveries:
-            desk.report_delivery(delivery, "queued", "routed")
-            dispatch.enqueue(desk, delivery, check=channel in user.barred)
+        dispatch.queue(desk, deliveries, user)
 
 
 def inbox_text(

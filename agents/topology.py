@@ -7,6 +7,7 @@ from agents.addresses import Addresses
 from agents.aggregate import Aggregate
 from agents.controls import Controls
 from agents.forget import Forget
+from agents.held_letters import HeldLetters
 from agents.providers.base import Provider
 from agents.providers.gateway import Gateway
 from agents.providers.outlet import Host, Outlet
@@ -15,6 +16,8 @@ from agents.replay import Replays
 from agents.route import Route
 from agents.rules.quotas import Quotas
 from agents.runtime.agent import Agent, Lane
+from agents.runtime.faults import Faults
+from agents.runtime.open_files import files_for_providers
 from agents.runtime.outlook import Outlook
 from agents.send import Send
 from agents.social import Social
@@ -24,14 +27,16 @@ from agents.users import AddressUpdates, Users
 from schemas.content import PROVIDER_CHANNELS, Priority
 from schemas.providers import CommonSettings
 from schemas.settings import Settings
+from schemas.topics import ADDRESS_CHANGES, ADDRESS_NEWS
 
 
 class Topology:
     def __init__(
         self, settings: Settings, providers: Mapping[str, Provider], host: Host, public_url: str
     ) -> None:
-        self.controls = controls = Controls(settings.http.secret)
-        self.outlook = outlook = Outlook(controls if settings.delivery.enabled else None)
+        faults = Faults()
+        self.controls = controls = Controls(settings.http.secret, faults)
+        self.outlook = outlook = Outlook(controls, faults)
         self.tally = Tally()
         outlets = (
             Outlet(
@@ -39,8 +44,9 @@ class Topology:
                 provider,
                 settings.providers.get(name, CommonSettings()),
                 host,
-                lambda: outlook.share,
+                outlook,
                 controls.pauses_provider,
+                max(1, files_for_providers() // len(providers)),
             )
             for name, provider in providers.items()
         )
@@ -55,26 +61,30 @@ class Topology:
             public_url,
         )
 
-        self.aggregate = Aggregate(settings.aggregation, controls.erased, self.tally)
+        self.aggregate = Aggregate(
+            settings.aggregation, controls, self.tally, settings.delivery.deadline
+        )
         self.users = Users(context)
         self.addresses = Addresses()
         self.route = Route(context, "transactional")
+        self.marketing_route = Route(context, "marketing")
         self.receipts = Receipts(context)
-        self.agents: list[Agent[Any]] = [self.aggregate]
+        self.agents: list[Agent[Any]] = [self.aggregate, HeldLetters()]
         if settings.delivery.enabled:
             self.agents += self._delivery_agents()
-            outlook.watched = self.users.inputs
+            outlook.watched = (*self.users.inputs, ADDRESS_CHANGES, ADDRESS_NEWS)
         self.replays = Replays(context, self.agents)
         self.agents.append(self.replays)
 
     def _delivery_agents(self) -> list[Agent[Any]]:
         context = self.context
         informers: list[Agent[Any]] = [self.users, AddressUpdates(context), self.receipts]
-        bulk_routers: list[Agent[Any]] = [Route(context, "marketing"), Social(context)]
+        bulk_routers: list[Agent[Any]] = [self.marketing_route, Social(context)]
         senders = [Send(context, c, p) for c in PROVIDER_CHANNELS for p in get_args(Priority)]
         # After a takeover or a lag, an opt-out or an outcome must be seen before anything is done.
         for agent in (*bulk_routers, *senders):
-            agent.waits_for = informers if agent.lane is Lane.BULK else ()
+            if agent.lane is Lane.BULK:
+                agent.waits_for, agent.waits_for_group = [self.receipts], True
         self.receipts.waits_for = [self.receipts]
         agents = [*informers, self.addresses, self.route, *bulk_routers, *senders]
         return [*agents, Forget(context, self.aggregate)]

@@ -5,6 +5,7 @@ from agents.runtime.agent import Lane
 from agents.runtime.batch import Batch
 from agents.steps import updates
 from agents.steps.desk import DeliveryAgent, Desk
+from agents.steps.unsubscribe import Link
 from schemas.errors import NotFound
 from schemas.ids import key_for
 from schemas.messages import AddressNews
@@ -38,7 +39,11 @@ class Users(DeliveryAgent[UserUpdate]):
         """For HTTP, whose updates are stamped now."""
         with Desk(self.context, batch) as desk:
             desk.fetch_users(self.keys_of(items))
-            return [updates.apply(desk, update, batch.now_ms) for update in items]
+            return [updates.apply(desk, update, batch.now_ms, is_live=True) for update in items]
+
+    def unsubscribe(self, batch: Batch, link: Link) -> None:
+        with Desk(self.context, batch) as desk:
+            updates.unsubscribe(desk, link)
 
     def find(self, batch: Batch, user_id: str) -> User:
         user = batch.get(USERS, key_for(user_id))
@@ -58,10 +63,12 @@ class AddressUpdates(DeliveryAgent[AddressNews]):
         with Desk(self.context, batch) as desk:
             desk.fetch_users(news.user_id for news in items)
             for news in items:
-                if not news.user_id and news.kind == "usable":
-                    batch.delete(MARKS, news.fingerprint)
-                elif not news.user_id:
+                if not news.user_id and news.kind != "usable":
                     batch.put(MARKS, news.fingerprint, Mark("suppressed"))
+                elif not news.user_id and news.unsubscribed:
+                    batch.put(MARKS, news.fingerprint, Mark("unsubscribed"))
+                elif not news.user_id:
+                    batch.delete(MARKS, news.fingerprint)
                 elif (user := desk.user(news.user_id)) and not user.erased:
                     profiles.apply_news(user, news)
                     desk.save_user(news.user_id, user)

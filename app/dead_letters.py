@@ -35,6 +35,11 @@ class Filter:
     """Part of its code, its reason or one of its errors."""
     since_ms: int = 0
 
+    @property
+    def chooses_doubts(self) -> bool:
+        """Whether it asks for messages that may have arrived, and does not just include them."""
+        return self.reason.lower() == "in_doubt" or "notification_id" in self.equal
+
     def matches(self, letter: DeadLetter) -> bool:
         if any(getattr(letter, name) != value for name, value in self.equal.items()):
             return False
@@ -93,12 +98,13 @@ async def replay_letters(
                 else letter.payload.encode()
             )
             letter_id = blake2b(raw, digest_size=16).digest()
-            replay = Replay(letter_id, letter.topic, payload, _written_ms(letter))
-            obstacle = (
-                "its payload was not kept whole"
-                if letter.truncated
-                else agent.obstacle(replay, now_ms())
-            )
+            replay = Replay(letter_id, letter.topic, payload, _written_ms(letter), letter.code)
+            if letter.truncated:
+                obstacle: str | None = "its payload was not kept whole"
+            elif letter.reason == "in_doubt" and not wanted.chooses_doubts:
+                obstacle = "it may have arrived. To send it anyway, give --reason in_doubt"
+            else:
+                obstacle = agent.obstacle(replay, now_ms())
             counts[obstacle or ""] += 1
             if not (obstacle or dry_run):
                 waiting.append((hash_in_key(letter_id), replay))

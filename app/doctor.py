@@ -17,7 +17,7 @@ from agents.runtime.publisher import Publisher
 from agents.topology import Topology
 from app.http.auth import Keys, is_loopback
 from app.providers import open_providers
-from app.topics import connected, needed_topics
+from app.topics import connected, idle_topology, needed_topics
 from schemas.content import PROVIDER_CHANNELS
 from schemas.errors import BelfryError
 from schemas.settings import Settings
@@ -85,13 +85,13 @@ def _coverage(settings: Settings) -> Iterator[Result]:
 
 
 async def _check_kafka(settings: Settings) -> AsyncIterator[Result]:
-    subject, topics = "kafka", needed_topics(settings)
+    subject, topics, agents = "kafka", needed_topics(settings), idle_topology(settings).agents
     try:
         async with connected(settings) as cluster:
             await cluster.describe([])
             yield Result("ok", subject, f"{settings.kafka.bootstrap} answers.")
             subject = "topics"
-            partitions, missing, faults = await inspect_topics(cluster, settings, topics)
+            partitions, missing, faults = await inspect_topics(cluster, settings, agents)
     except BelfryError as error:
         yield Result("fail", subject, str(error))
         return

@@ -1,5 +1,6 @@
 """Prometheus metrics. Every label takes its values from the settings or from a fixed list."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import accumulate
 from typing import get_args
@@ -12,6 +13,7 @@ from prometheus_client.metrics_core import Metric
 from prometheus_client.utils import floatToGoString
 
 from agents.providers.breaker import BreakerState
+from agents.runtime.faults import FaultKind
 from agents.runtime.runtime import Runtime
 from agents.tally import LATENCY_BOUNDS_S, Kind, Tally
 from app.dashboard.letters import LETTERS
@@ -84,10 +86,22 @@ def _work(tally: Tally) -> Iterator[Metric]:
 def _progress(runtime: Runtime) -> Iterator[Metric]:
     gauges = runtime.gauges()
     backlogs = gauges.backlogs.items()
-    yield _gauge("ready", "1 while the worker is in its group and serving.", {(): runtime.ready})
+    yield _gauge("ready", "1 while the worker is able to send codes.", {(): runtime.ready})
+    faults = Counter(fault.kind for fault in runtime.outlook.faults.active())
+    yield _gauge(
+        "faults",
+        "What is paused, held or skipped on this worker. The log and /v1/stats give each cause.",
+        {(kind,): faults[kind] for kind in get_args(FaultKind)},
+        "kind",
+    )
+    yield _counter(
+        "skipped_records",
+        "Offsets of an input that were gone before they could be read.",
+        {(): runtime.outlook.faults.skipped},
+    )
     yield _gauge(
         "lag_records",
-        "Offsets not yet read.",
+        "Offsets not yet read, up to the high-water mark.",
         {(topic,): backlog.lag for topic, backlog in backlogs},
         "topic",
     )

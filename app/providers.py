@@ -33,9 +33,7 @@ async def open_providers(
             cleanup.push_async_callback(providers[name].close)
         served = {provider.channel for provider in providers.values()}
         if "email" in served and not settings.http.public_url:
-            log.warning(
-                "Set http.public_url: unsubscribe links now lead to this worker's own address"
-            )
+            log.warning("Set http.public_url: marketing mail needs it for its unsubscribe link")
         for channel in PROVIDER_CHANNELS:
             if sandbox and channel not in served:
                 providers[f"sandbox-{channel}"] = SandboxProvider(channel, sandbox)

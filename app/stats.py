@@ -7,6 +7,7 @@ from math import inf
 from msgspec import Struct, field
 
 from agents.providers.breaker import BreakerState
+from agents.runtime.faults import Fault
 from agents.tally import Kind, Tally
 from app.http.routes import Call, Routes, Services
 from schemas.times import now_ms
@@ -68,6 +69,8 @@ class Stats(Struct):
     flows: list[Flow]
     hot: dict[str, int]
     """About how many events the busiest aggregation keys had in the last minute or two."""
+    faults: list[Fault] = field(default_factory=list)
+    """What is paused, held or skipped on this worker."""
 
 
 @routes.add("GET", "/v1/stats", "read", reply=Stats)
@@ -90,20 +93,21 @@ def own_stats(services: Services) -> Stats:
         traffic_of(tally),
         flows_of(tally),
         dict(tally.hot(now_ms())),
+        runtime.outlook.faults.active(),
     )
 
 
 def provider_states(services: Services) -> list[ProviderState]:
-    at_ms, agents = now_ms(), services.agents
+    agents = services.agents
     return [
         ProviderState(
             name,
             outlet.provider.channel,
-            outlet.breaker.state(at_ms),
+            outlet.breaker,
             agents.controls.pauses_provider(name),
-            at_ms < outlet.budget.held_until_ms,
+            outlet.throttled,
             outlet.in_flight,
-            rate if (rate := outlet.budget.rate(at_ms)) < inf else None,
+            rate if (rate := outlet.rate) < inf else None,
         )
         for name, outlet in agents.gateway.outlets.items()
     ]

@@ -13,6 +13,7 @@ from agents.providers.sandbox import Sandbox
 from agents.providers.switchboard import Switchboard
 from agents.runtime.app import RuntimeService, Worker, create_app
 from agents.runtime.memory import tune_for_batches
+from agents.runtime.open_files import raise_open_file_limit
 from agents.runtime.publisher import Publisher
 from agents.runtime.runtime import Runtime
 from agents.topology import Topology
@@ -39,6 +40,7 @@ def run_worker(settings: Settings, *companions: Companion, local: bool = False) 
     set, this machine needs no API key. A companion must then set `Services.prepared`.
     """
     configure_logging(settings.log)
+    raise_open_file_limit()
     uvloop.run(_serve(settings, companions, local))
 
 
@@ -62,7 +64,9 @@ async def _serve(settings: Settings, companions: tuple[Companion, ...], local: b
         publisher = await cleanup.enter_async_context(Publisher(settings))
         sandbox, switchboard = Sandbox() if local else None, Switchboard(publisher)
         providers = await cleanup.enter_async_context(open_providers(settings, sandbox))
-        agents = Topology(settings, providers, switchboard, public_url(settings.http))
+        # Only on one's own machine can a reader follow a link to the worker's own address.
+        links = public_url(settings.http) if local or settings.http.public_url else ""
+        agents = Topology(settings, providers, switchboard, links)
         if sandbox:
             agents.context.on_erased.append(sandbox.forget)
         runtime = Runtime(settings, agents.agents, agents.outlook, own_url(settings.http))

@@ -25,6 +25,9 @@ class About(Part):
     trace_id: str | None = None
 
 
+EVENTS_PER_RUN = 1000
+"""A replay numbers its status events from the next multiple of this, so that no id repeats."""
+
 State = Literal[
     "queued",  # In a topic, and in no table.
     "waiting",  # Until `due_ms`, to be tried.
@@ -80,6 +83,12 @@ class Delivery(Stored):
     """Attempts that may have been accepted."""
     possible_duplicate: bool = False
     errors: list[tuple[int, str]] = field(default_factory=list)
+    needs_mark: bool = False
+    """This attempt's call starts only after a `StartMark` names it."""
+    callback_failures: int = 0
+    """Calls that the provider accepted, and so may bill, and then reported as failed."""
+    unsubscribed: bool = False
+    """Part of the address table's verdict."""
 
 
 Outcome = Literal[
@@ -101,3 +110,12 @@ class Receipt(Stored):
     code: str | None = None
     after_ms: int | None = None
     dead_since_ms: int | None = None
+    by_callback: bool = False
+
+
+class StartMark(Stored, tag=2):
+    """These deliveries' calls are about to start. It shares a topic with the receipts."""
+
+    lease_ms: int
+    """When their lease ends, which tells this attempt from their others."""
+    delivery_ids: list[str]

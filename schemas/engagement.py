@@ -5,11 +5,11 @@ from enum import StrEnum
 from functools import lru_cache
 from typing import Annotated, Any, Literal, Protocol
 
-from msgspec import Meta, Raw, Struct, field
+from msgspec import UNSET, Meta, Raw, Struct, UnsetType, field
 
 from schemas.errors import Invalid
 from schemas.times import Time
-from schemas.wire import Decoder, Id, check_nesting
+from schemas.wire import Decoder, Id, check_nesting, quoted
 
 MAX_EVENT_BYTES = 64 * 1024
 
@@ -45,7 +45,7 @@ class EngagementDecoder:
         for event in events:
             if event.event_type not in known:
                 choices = ", ".join(sorted(known))
-                raise Invalid(f"{event.event_type!r} is not one of {choices}", "event_type")
+                raise Invalid(f"{quoted(event.event_type)} is not one of {choices}", "event_type")
             if event.data:
                 check_nesting(event.data, "data")
         return events
@@ -144,6 +144,8 @@ class Aggregated(Struct, gc=False):
     """By id, the names in `params`, so that a copy can be cleaned when someone is erased."""
     data_by: str | None = None
     """The actor whose event gave `params.data`."""
+    late: bool | UnsetType = UNSET
+    """Present if its news reached Kafka longer ago than the deadline, and is not worth an alert."""
 
 
 class Window(Struct):

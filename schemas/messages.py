@@ -10,7 +10,10 @@ from schemas.stored import Stored
 class AddressChange(Stored):
     """To the partition of an address, which is known by its fingerprint."""
 
-    kind: Literal["claim", "take", "release", "check", "lift", "start"] | SuppressionReason
+    kind: (
+        Literal["claim", "take", "release", "check", "lift", "start", "unsubscribe", "resubscribe"]
+        | SuppressionReason
+    )
     """Many users may `claim` an email or a number. To `take` a device token ends others' claims."""
     fingerprint: bytes
     at_ms: int
@@ -28,6 +31,7 @@ class AddressNews(Stored):
     fingerprint: bytes
     kind: Literal["usable", "taken"] | SuppressionReason
     at_ms: int
+    unsubscribed: bool = False
 
 
 class Erasure(Stored):
@@ -44,3 +48,21 @@ class Replay(Stored):
     payload: bytes
     at_ms: int
     """When the letter was written. A replayed record must not pass for a new one."""
+    code: str = ""
+    """The letter's."""
+
+
+class HeldLetter(Stored):
+    """A dead letter that its topic refuses just now."""
+
+    key: bytes | None
+    value: bytes
+
+
+class Checkpoint(Stored):
+    """How far one partition of an input has been read."""
+
+    offset: int
+    topic_id: str
+    partitions: int
+    """The count that Belfry's state was laid out for."""

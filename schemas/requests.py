@@ -1,5 +1,6 @@
 """A request to notify one user."""
 
+import re
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field, json
@@ -13,6 +14,8 @@ from schemas.wire import Decoder, Id, check_nesting, parse_json
 
 MAX_REQUEST_BYTES = 128 * 1024
 MAX_TTL_SECONDS = 366 * 24 * 60 * 60
+
+_ADDRESS_ID = re.compile(r"to-([0-9a-f]{32})")
 
 
 class Recipient(Struct, gc=False, omit_defaults=True):
@@ -61,13 +64,17 @@ def decode_requests(raws: list[bytes]) -> list[Request]:
 
 
 def salvage(raw: bytes) -> tuple[Request, bytes]:
-    """Whose an invalid request was, as far as that can be read, and its bytes with no variables."""
+    """Whose an invalid request was, as far as that can be read, and its bytes with no variables.
+
+    An envelope may hold them at any depth, or in any encoding. So all that is kept is the plain
+    fields of a request at the top level, or else nothing.
+    """
     try:
         document = parse_json(raw[: 8 * MAX_REQUEST_BYTES])
     except Invalid:
         document = None
     if not isinstance(document, dict):
-        return Request("", ""), raw.partition(b"variables")[0]
+        return Request("", ""), b""
 
     def text(name: str) -> str:
         return str(value)[:256] if isinstance(value := document.get(name), str | int) else ""
@@ -75,7 +82,23 @@ def salvage(raw: bytes) -> tuple[Request, bytes]:
     request = Request(text("idempotencyKey"), text("templateId"), text("userId"))
     request.caller, request.campaign_id = text("caller") or None, text("campaignId") or None
     request.trace_id = text("traceId") or None
-    return request, raw if document.pop("variables", None) is None else json.encode(document)
+    kept = {
+        name: value
+        for name, value in document.items()
+        if name in Request.__struct_encode_fields__ and name != "variables" and _is_flat(value)
+    }
+    return request, raw if len(kept) == len(document) else json.encode(kept)
+
+
+def _is_flat(value: object) -> bool:
+    if isinstance(value, dict):
+        return value.keys() <= set(Recipient.__struct_fields__) and _is_flat([*value.values()])
+    return not (isinstance(value, list) and any(isinstance(each, dict | list) for each in value))
+
+
+def address_in_user_id(user_id: str) -> bytes | None:
+    """The address's fingerprint, if this id was made for a request that had only `to`."""
+    return bytes.fromhex(match[1]) if (match := _ADDRESS_ID.fullmatch(user_id)) else None
 
 
 def request_topic(priority: Priority) -> Topic:

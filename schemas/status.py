@@ -19,16 +19,18 @@ IN_PROGRESS: frozenset[Status] = frozenset({"queued", "deferred"})
 
 Why = Literal[
     # queued, sent, delivered
-    "routed", "replayed", "falling_back", "accepted_by_provider", "receipt", "in_inbox",
+    "accepted", "routed", "replayed", "falling_back", "accepted_by_provider", "receipt", "in_inbox",
     # deferred
     "scheduled", "quiet_hours", "legal_hours", "digest", "paused", "campaign_rate",
     "provider_unavailable", "provider_error", "throttled", "bad_credentials", "in_doubt",
+    "template_unreadable", "no_public_url", "inbox_restoring",
     # rejected
     "invalid_request", "unknown_template", "invalid_variables", "wrong_priority", "unknown_user",
     "idempotency_conflict", "over_quota",
     # suppressed
     "channel_opt_out", "category_opt_out", "marketing_opt_out", "frequency_cap", "silent_limit",
     "no_address", "address_suppressed", "address_changed", "digested", "superseded",
+    "address_unsubscribed", "late",
     # failed, bounced, expired
     "no_provider", "render_failed", "refused_by_provider", "deadline_passed", "attempts_spent",
     "internal_error", "dead_address", "ttl_passed",

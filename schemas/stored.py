@@ -1,7 +1,9 @@
 """The format of what only Belfry reads: table values, and the records of its internal topics."""
 
 from collections.abc import Callable
-from typing import TypeVar
+from functools import reduce
+from operator import or_
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -25,10 +27,11 @@ class Part(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
 pack = msgspec.msgpack.Encoder().encode
 
 
-def unpacker(kind: type[T]) -> Callable[[list[bytes]], list[T]]:
-    decode = msgspec.msgpack.Decoder(kind).decode
+def unpacker(kind: type[T], *others: type[Stored]) -> Callable[[list[bytes]], list[Any]]:
+    """Several kinds can share a topic if their tags differ."""
+    decode = msgspec.msgpack.Decoder(reduce(or_, others, kind)).decode
 
-    def unpack_all(values: list[bytes]) -> list[T]:
+    def unpack_all(values: list[bytes]) -> list[Any]:
         try:
             return list(map(decode, values))
         except ValueError:

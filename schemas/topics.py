@@ -40,22 +40,24 @@ def internal(name: str) -> Topic:
     return Topic(name, config=kept_for(QUEUE_RETENTION_MS))
 
 
+# Deadlines and the order of updates go by a record's time, so one clock should stamp them all.
+BROKER_TIME = {"message.timestamp.type": "LogAppendTime"}
+
+
 def _public(name: str, retention_days: int) -> Topic:
     return Topic(name, public=True, any_size=True, config=kept_for(retention_days * DAY_MS))
 
 
-ENGAGEMENT_EVENTS = _public("engagement-events", 7)
+def _input(name: str) -> Topic:
+    return Topic(name, public=True, any_size=True, config=kept_for(7 * DAY_MS) | BROKER_TIME)
+
+
+ENGAGEMENT_EVENTS = _input("engagement-events")
+NOTIFICATIONS_TRANSACTIONAL = _input("notifications-transactional")
+NOTIFICATIONS_MARKETING = _input("notifications-marketing")
+USER_UPDATES = _input("user-updates")
 AGGREGATED_NOTIFICATIONS = _public("aggregated-notifications", 7)
 DEAD_LETTERS = _public("dead-letters", 30)
-NOTIFICATIONS_TRANSACTIONAL = _public("notifications-transactional", 7)
-NOTIFICATIONS_MARKETING = _public("notifications-marketing", 7)
-USER_UPDATES = Topic(
-    "user-updates",
-    public=True,
-    any_size=True,
-    # The latest update wins, so one clock should stamp them all.
-    config=kept_for(7 * DAY_MS) | {"message.timestamp.type": "LogAppendTime"},
-)
 # Each partition's history is rebuilt from its own part of this topic, so the counts must agree.
 STATUS_RETENTION_MS = 30 * DAY_MS
 NOTIFICATION_STATUS = Topic("notification-status", True, kept_for(STATUS_RETENTION_MS))
@@ -71,3 +73,10 @@ ADDRESS_NEWS = internal("address-news")
 ERASURES = internal("erasures")
 REPLAYS = internal("replays")
 CONTROLS = Topic("controls", config={"cleanup.policy": "compact"}, size=1)
+HELD_LETTERS = Topic("held-letters", config=kept_for(30 * DAY_MS))
+CHECKPOINTS = Topic(
+    "checkpoints",
+    # The open segment is never compacted, and a reader has to read all of it.
+    config={"cleanup.policy": "compact", "segment.bytes": str(16 << 20)} | BROKER_TIME,
+    size=1,
+)

@@ -8,6 +8,7 @@ from msgspec import Meta, Struct, field
 from schemas.addresses import clean_email, clean_locale, clean_phone, clean_token, clean_zone
 from schemas.content import Channel, Platform
 from schemas.errors import Invalid
+from schemas.times import Time, epoch_ms
 from schemas.wire import Decoder, Id
 
 MAX_UPDATE_BYTES = 64 * 1024
@@ -64,6 +65,13 @@ class UserUpdate(Struct, gc=False, omit_defaults=True, rename="camel"):
     platform: Platform | None = None
     token: Token | None = None
     clear: list[Clearable] | None = None
+    updated_at: Time | None = None
+    """When the change was made. The latest wins. By default, when it reached Kafka."""
+
+    @property
+    def updated_ms(self) -> int:
+        """Zero if it has no time. Some languages write an unset one as the year 1 or as 1970."""
+        return max(0, epoch_ms(self.updated_at)) if self.updated_at else 0
 
 
 _decoder = Decoder(UserUpdate, MAX_UPDATE_BYTES)

@@ -19,6 +19,8 @@ Id = Annotated[str, Meta(min_length=1, max_length=256)]
 
 _LOCATED = re.compile(r"(.*?)(?: - at `(?:key` in `)?\$\.?(.*)`)?", re.DOTALL)
 _MISSING = re.compile(r"Object missing required field `(.*)`")
+_QUOTING = re.compile(r"(Invalid (?:enum )?value) (.*)", re.DOTALL)
+_WORD = re.compile(r"[A-Za-z][A-Za-z_ -]{0,29}\d{0,2}")
 _NUMBER = re.compile(r"\d{1,20}(\.\d+)?")
 _Tidier = Callable[[Any], Any]
 
@@ -76,9 +78,16 @@ def explain(error: msgspec.ValidationError) -> Invalid:
     problem, path = located[1], located[2] or ""
     if missing := _MISSING.fullmatch(problem):
         return Invalid("is required", f"{path}.{missing[1]}".lstrip("."))
+    if quoting := _QUOTING.fullmatch(problem):
+        problem = f"{quoting[1]} {quoted(quoting[2].strip(chr(39)), '')}".strip()
     if "RFC3339" in problem:
         problem = "expected an RFC 3339 time, epoch seconds or epoch milliseconds"
     return Invalid(problem[0].lower() + problem[1:300], path)
+
+
+def quoted(value: str, otherwise: str = "the value") -> str:
+    """For an error's message. Only a plain word is shown, never what may be an address or token."""
+    return repr(value) if _WORD.fullmatch(value) else otherwise
 
 
 def check_nesting(value: object, field: str, source: bytes = b"") -> None:

@@ -15,6 +15,8 @@ class Address(Stored):
     """For a device token, who registered it last, and when."""
     reports: tuple[str, ...] = ()
     """The ids of the last few replies. A repeat would otherwise pass for the latest word."""
+    unsubscribed_by: tuple[bytes, ...] = ()
+    """The keys of the last few users who unsubscribed it. Each can undo only their own."""
 
 
 class Holder(Stored):

@@ -1,16 +1,15 @@
 """The state directory: who may use it, and whose data it holds."""
 
 import fcntl
-import shutil
 import uuid
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import msgspec
 
 from tables.table import StorageError
 
-FORMAT = 1
+FORMAT = 2
 
 
 class Identity(msgspec.Struct):
@@ -26,6 +25,7 @@ class StateDirectory:
     def __init__(self, path: Path) -> None:
         self.tables = path / "tables"
         self._path = path
+        self._is_saved = False
         self._identity_file = path / "identity.json"
         try:
             self.tables.mkdir(parents=True, exist_ok=True, mode=0o700)
@@ -53,19 +53,28 @@ class StateDirectory:
             )
         self._identity.cluster_id = cluster_id
 
-    def adopt(self, changelog_ids: Mapping[str, str]) -> None:
-        """Discard any table that is a copy of some other topic, such as one since recreated."""
+    def adopt(self, changelog_ids: Mapping[str, str], discard: Callable[[str], None]) -> list[str]:
+        """Have any table discarded that is not a copy of its topic.
+
+        Returns those that were copies of another topic, such as one since recreated.
+        """
+        known = self._identity.changelog_ids
+        foreign = [table for table, own in changelog_ids.items() if known.get(table) != own]
+        replaced = [table for table in foreign if table in known]
+        if self._is_saved and not foreign:
+            return []
+        for table in foreign:
+            discard(table)
         try:
-            for table, topic_id in changelog_ids.items():
-                is_foreign = self._identity.changelog_ids.get(table) != topic_id
-                if is_foreign and (self.tables / table).exists():
-                    shutil.rmtree(self.tables / table)
             self._identity.changelog_ids |= changelog_ids
+            self._identity.format = FORMAT
             draft = self._identity_file.with_suffix(".draft")
             draft.write_bytes(msgspec.json.encode(self._identity))
             draft.replace(self._identity_file)
+            self._is_saved = True
         except OSError as error:
             raise StorageError(f"Cannot use the state in {self._path}: {error}") from None
+        return replaced
 
     def close(self) -> None:
         self._lock.close()

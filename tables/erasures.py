@@ -19,6 +19,8 @@ class Sweep(Stored):
     """How many have ever come. Each is stored under its number until it is answered."""
     covers: int = 0
     due_ms: int = 0
+    departed_cursor: bytes = b""
+    """How far the group at `cursor` has got through its departed people."""
 
 
 class Requested(Stored):
@@ -27,7 +29,10 @@ class Requested(Stored):
 
 
 class Departed(Stored):
-    """People taken from the people table, whose group has yet to be told."""
+    """People taken from the people table, whose group has yet to be told.
+
+    The key starts with the group's `overflow`.
+    """
 
     people: dict[str, Person]
 

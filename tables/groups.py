@@ -74,6 +74,8 @@ class Group(Stored):
     data: bytes | None = None
     """JSON."""
     data_by: str | None = None
+    late: bool = False
+    """All of its latest news reached Kafka too long ago to be worth an alert."""
 
 
 class Deletion(Stored):

@@ -17,6 +17,8 @@ _MIRROR = bytes.maketrans(ID_ALPHABET.encode(), ID_ALPHABET[::-1].encode())
 # A partition hash never has its top bit set, so the index by idempotency key lies apart.
 _INDEX = b"\x80"
 _ERASED_AT_ONCE = 1000
+ID_IN_USE = "the id is in use again"
+"""The detail of an `erased` event that must leave the new user's history alone."""
 
 
 class _Heading(msgspec.Struct, gc=False, rename="camel"):
@@ -25,6 +27,7 @@ class _Heading(msgspec.Struct, gc=False, rename="camel"):
     user_id: str | None
     idempotency_key: str | None
     reason: str
+    detail: str | None = None
 
 
 _read_heading = msgspec.json.Decoder(_Heading).decode
@@ -48,7 +51,7 @@ class History(Table[StatusEvent]):
             try:
                 event = _read_heading(raw)
                 if event.reason == "erased":
-                    if not event.notification_id:
+                    if not event.notification_id and event.detail != ID_IN_USE:
                         _erase(view, event.user_id or "")
                 elif event.notification_id:
                     key = _prefix(event.notification_id)

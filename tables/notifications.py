@@ -3,9 +3,10 @@
 from typing import Literal
 
 from msgspec import field
+from xxhash import xxh3_64_digest
 
 from schemas.content import Channel, Priority
-from schemas.deliveries import About, Delivery
+from schemas.deliveries import About, Delivery, StartMark
 from schemas.ids import ID_LENGTH, id_key
 from schemas.status import Why
 from schemas.stored import Part, Stored
@@ -60,6 +61,9 @@ class Pending(Stored):
     """The one that it has gone out on, while there are others to fall back to."""
     awaited: list[str] = field(default_factory=list)
     """The deliveries that must all fail before the next channel is tried."""
+    start_ms: int = 0
+    """When its deadline began. Zero means `due_ms`: a wait that someone chose starts it afresh."""
+    replays: int = 0
 
 
 class Digest(Stored):
@@ -80,7 +84,7 @@ class Allowance(Stored):
 class Mark(Stored):
     """Word left for deliveries that may still be in a topic, or for a later request."""
 
-    kind: Literal["cancelled", "fell_back", "reached", "suppressed"]
+    kind: Literal["cancelled", "fell_back", "reached", "suppressed", "unsubscribed"]
     """Under a notification's key, a delivery's, a `reached_key` or an address's fingerprint."""
 
 
@@ -96,9 +100,10 @@ DELIVERIES = Table("deliveries", Delivery)
 ALLOWANCES = Table("allowances", Allowance, 2 * DAY_MS)
 MARKS = Table("marks", Mark, QUEUE_RETENTION_MS + DAY_MS)
 PACES = Table("campaign-paces", Pace, 30 * DAY_MS)
+START_MARKS = Table("start-marks", StartMark, 2 * DAY_MS)
 
 TIMERS = timer_table("delivery-timers")
-TABLES = (CLAIMS, PENDING, DIGESTS, DELIVERIES, ALLOWANCES, MARKS, PACES, TIMERS)
+IN_PROGRESS_TABLES = (PENDING, DIGESTS, DELIVERIES, MARKS, PACES, TIMERS)
 ROUTE_TIMERS: dict[Priority | None, Timers] = {
     "transactional": Timers(TIMERS, "route-transactional"),
     "marketing": Timers(TIMERS, "route-marketing"),
@@ -112,3 +117,12 @@ RECEIPT_TIMERS = Timers(TIMERS, "receipts")
 def reached_key(an_id: str) -> bytes:
     """Of the mark that a campaign's delivery got out. A notification's id gives their prefix."""
     return id_key(an_id[:ID_LENGTH]) + b"+" + an_id[ID_LENGTH:].encode()
+
+
+def start_mark_prefix(lease_ms: int) -> bytes:
+    """Marks are found by their lease. Each belongs to the partition that it was written on."""
+    return lease_ms.to_bytes(8)
+
+
+def start_mark_key(mark: StartMark) -> bytes:
+    return start_mark_prefix(mark.lease_ms) + xxh3_64_digest(mark.delivery_ids[0].encode())

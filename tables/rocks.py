@@ -4,21 +4,29 @@ A database per table, not per partition, gives each table its own TTL and keeps 
 open files the same for 4 partitions as for 64.
 """
 
+import shutil
 import struct
-from collections.abc import Mapping
-from itertools import compress, islice
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from itertools import compress
 from pathlib import Path
-from typing import Any, cast
+from threading import Thread
+from typing import Any
 
 import rocksdict
 
+from schemas.times import HOUR_MS
 from tables.store import Position, prefix_end
-from tables.table import StorageError, Table
+from tables.table import Corrupted, StorageError, Table
 
 # Shared by all tables.
 BLOCK_CACHE_BYTES = 192 << 20
 WRITE_BUFFER_BYTES = 256 << 20
+# Expired and deleted values leave the disk only when their file is compacted.
+COMPACT_EVERY_MS = 20 * HOUR_MS
 
+_STAMP = "compacted-at"
+_AMPLE_OPEN_FILES = 256
 _POSITION = struct.Struct(">qq")
 _POSITIONS_PREFIX = b"\xff\xff"  # Above every partition's prefix.
 
@@ -26,21 +34,25 @@ _POSITIONS_PREFIX = b"\xff\xff"  # Above every partition's prefix.
 class _StorageErrors:
     """rocksdict raises nothing more specific than `Exception`."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, on_corruption: Callable[[Corrupted], None]) -> None:
         self._path = path
+        self._on_corruption = on_corruption
 
     def __enter__(self) -> None:
         pass
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        if isinstance(error, Exception) and "Corruption" in str(error):
+            self._on_corruption(corrupted := Corrupted(self._path.name))
+            raise corrupted from error
         if isinstance(error, Exception):
             raise StorageError(f"Cannot use the state in {self._path}: {error}") from error
 
 
 class RocksStore:
-    def __init__(self, db: rocksdict.Rdict, path: Path, partition: int) -> None:
+    def __init__(self, db: rocksdict.Rdict, errors: _StorageErrors, partition: int) -> None:
         self._db = db
-        self._errors = _StorageErrors(path)
+        self._errors = errors
         self._prefix = partition.to_bytes(2)
         self._position_key = _POSITIONS_PREFIX + self._prefix
 
@@ -57,9 +69,19 @@ class RocksStore:
         # Without the bound, looking for the next entry would walk every tombstone after `stop`.
         bounded = rocksdict.ReadOptions()
         bounded.set_iterate_upper_bound(self._prefix + stop)
+        entries: list[tuple[bytes, bytes]] = []
         with self._errors:
-            entries = self._db.items(from_key=self._prefix + start, read_opt=bounded)
-            return [(cast(bytes, key)[2:], value) for key, value in islice(entries, limit)]
+            cursor: Any = self._db.iter(bounded)
+            try:
+                cursor.seek(self._prefix + start)
+                while len(entries) < limit and cursor.valid():
+                    entries.append((cursor.key()[2:], cursor.value()))
+                    if len(entries) < limit:
+                        cursor.next()
+                cursor.status()  # A damaged block ends the scan, and only this says so.
+            finally:
+                del cursor  # A traceback would keep it, and it would keep the directory locked.
+        return entries
 
     def position(self) -> Position | None:
         with self._errors:
@@ -90,24 +112,87 @@ class RocksStore:
 class Disk:
     """The databases in one directory."""
 
-    def __init__(self, directory: Path) -> None:
+    def __init__(
+        self,
+        directory: Path,
+        files_per_table: int = _AMPLE_OPEN_FILES,
+        on_corruption: Callable[[Corrupted], None] = lambda error: None,
+    ) -> None:
         self._directory = directory
+        self._files_per_table = files_per_table
+        self._on_corruption = on_corruption
         self._databases: dict[str, rocksdict.Rdict] = {}
+        self._corrupted: set[str] = set()
+        self._compactor: Thread | None = None
+        self._compacting: rocksdict.Rdict | None = None
+        self._is_interrupted = False
         self._cache = rocksdict.Cache(BLOCK_CACHE_BYTES)
         self._write_buffers = rocksdict.WriteBufferManager(WRITE_BUFFER_BYTES, False)
 
     def store(self, table: Table[Any], partition: int) -> RocksStore:
         path = self._directory / table.name
+        errors = _StorageErrors(path, self._note_corruption)
         if table.name not in self._databases:
-            with _StorageErrors(path):
+            with errors:
                 self._databases[table.name] = self._open(path, table)
-        return RocksStore(self._databases[table.name], path, partition)
+        return RocksStore(self._databases[table.name], errors, partition)
+
+    def discard(self, name: str) -> None:
+        """Delete every partition of a table. Its stores must no longer be in use."""
+        with suppress(StorageError):
+            self._close(name)
+        self._corrupted.discard(name)
+        if (path := self._directory / name).exists():
+            with _StorageErrors(path, self._note_corruption):
+                shutil.rmtree(path)
+
+    def discard_corrupted(self) -> None:
+        for name in list(self._corrupted):
+            self.discard(name)
+
+    def compact_if_due(self, now_ms: int) -> Thread:
+        """Rewrite the tables that are due in a thread, without what has been deleted or has expired."""
+        if self._compactor and self._compactor.is_alive():
+            return self._compactor
+        stamps = {self._directory / name / _STAMP: db for name, db in self._databases.items()}
+        due = {
+            stamp: db
+            for stamp, db in stamps.items()
+            if not 0 <= now_ms - _time_in(stamp) < COMPACT_EVERY_MS
+        }
+        self._is_interrupted = False
+        self._compactor = Thread(target=self._compact, args=[due, now_ms], daemon=True)
+        self._compactor.start()
+        return self._compactor
+
+    def _compact(self, databases: dict[Path, rocksdict.Rdict], now_ms: int) -> None:
+        options = rocksdict.CompactOptions()
+        options.set_bottommost_level_compaction(rocksdict.BottommostLevelCompaction.force())
+        for stamp, db in databases.items():
+            self._compacting = db
+            if self._is_interrupted:
+                return
+            with suppress(Exception):  # RocksDB raises the same error at the next write.
+                db.compact_range(None, None, options)
+                stamp.write_text(str(now_ms))
 
     def close(self) -> None:
-        while self._databases:
-            name, db = self._databases.popitem()
-            with _StorageErrors(self._directory / name):
+        for name in list(self._databases):
+            with suppress(Corrupted):  # The next run finds that out for itself.
+                self._close(name)
+
+    def _close(self, name: str) -> None:
+        if (db := self._databases.pop(name, None)) is not None:
+            self._is_interrupted = True
+            with _StorageErrors(self._directory / name, self._note_corruption):
+                if db is self._compacting and self._compactor and self._compactor.is_alive():
+                    db.cancel_all_background(True)
+                    self._compactor.join()
                 db.close()
+
+    def _note_corruption(self, error: Corrupted) -> None:
+        self._corrupted.add(error.table)
+        self._on_corruption(error)
 
     def _open(self, path: Path, table: Table[Any]) -> rocksdict.Rdict:
         access = rocksdict.AccessType.read_write()
@@ -120,8 +205,6 @@ class Disk:
         # lack the cache and the filters, and hold a TTL filter that RocksDB would wrap in a second
         # one. The inner one then misreads every value's age, and compaction drops them all.
         db = rocksdict.Rdict(str(path), options, {"default": options}, access)
-        # Expired and deleted values leave the disk only when their file is compacted.
-        db.set_options({"periodic_compaction_seconds": str(24 * 60 * 60)})
         writes = rocksdict.WriteOptions()
         # The changelog is the write-ahead log: a crash loses the position along with the changes.
         writes.disable_wal = True  # type: ignore[method-assign,assignment]
@@ -143,6 +226,15 @@ class Disk:
         options.set_memtable_whole_key_filtering(True)
         options.set_allow_concurrent_memtable_write(False)
         options.set_compression_type(rocksdict.DBCompressionType.none())
+        if self._files_per_table < _AMPLE_OPEN_FILES:
+            options.set_max_open_files(self._files_per_table)
         options.set_keep_log_file_num(2)
         options.set_stats_dump_period_sec(0)
         return options
+
+
+def _time_in(stamp: Path) -> int:
+    try:
+        return int(stamp.read_text())
+    except (OSError, ValueError):
+        return 0

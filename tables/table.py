@@ -5,7 +5,7 @@ from typing import Any, Generic, Protocol, TypeVar
 
 import msgspec
 
-from schemas.errors import BelfryError
+from schemas.errors import BelfryError, Unavailable
 from schemas.times import DAY_MS
 from schemas.topics import Topic
 from tables.store import Changes, Readable, Record
@@ -18,6 +18,14 @@ TOMBSTONE_LIFE_MS = DAY_MS
 
 class StorageError(BelfryError):
     """The disk, or what is on it, cannot be used. No record is to blame, so the worker stops."""
+
+
+class Corrupted(StorageError, Unavailable):
+    """One table's files are damaged. Its changelog can rebuild them."""
+
+    def __init__(self, table: str) -> None:
+        super().__init__(f"This worker's copy of the table {table} is corrupt.")
+        self.table = table
 
 
 class Table(Generic[V]):
@@ -45,7 +53,7 @@ class Table(Generic[V]):
         try:
             return dict(zip(encoded, map(self._decode, encoded.values()), strict=True))
         except msgspec.DecodeError as error:
-            raise StorageError(
+            raise Unavailable(
                 f"Cannot read table {self.name}; did a newer release write it? ({error})"
             ) from None
 

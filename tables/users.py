@@ -24,7 +24,7 @@ class Quiet(Struct, array_like=True, frozen=True, gc=False):
 
 class User(Stored):
     stamps: dict[str, int] = field(default_factory=dict)
-    """By field, when its latest update first reached Kafka."""
+    """By field, when its latest update was made, or else first reached Kafka."""
     email: str | None = None
     phone: str | None = None
     country: str = ""
@@ -38,7 +38,14 @@ class User(Stored):
     barred: dict[Channel, Literal["unchecked"] | SuppressionReason] = field(default_factory=dict)
     """What the address table has said, or has yet to say, of the email and the phone."""
     erased: bool = False
-    """Then it holds nothing else, and stays so that late records cannot recreate the user."""
+    """Then it holds only `erased_ms`, and stays so that late records cannot recreate the user."""
+    erased_ms: int = 0
+    """When the id was last erased, if that is known. It stays when the id is used again."""
+    unsubscribed: tuple[Channel, ...] = ()
+    """Where someone who has this user's address has unsubscribed it from marketing."""
+
+    def was_erased_since(self, at_ms: int) -> bool:
+        return self.erased or at_ms <= self.erased_ms
 
 
 USERS = Table("users", User)

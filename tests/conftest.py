@@ -30,7 +30,8 @@ def _no_settings_from_outside():
 @pytest.fixture(scope="session")
 def broker(tmp_path_factory):
     """One real Kafka for every test that leaves it running."""
-    with LocalBroker(tmp_path_factory.mktemp("kafka")) as kafka:
+    eager_cleaner = {"log.cleaner.backoff.ms": "1000"}
+    with LocalBroker(tmp_path_factory.mktemp("kafka"), eager_cleaner) as kafka:
         yield kafka
 
 

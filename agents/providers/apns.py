@@ -1,6 +1,7 @@
 """Apple Push Notification service, with token authentication."""
 
 import ssl
+from time import monotonic
 from urllib.parse import quote
 
 import jwt
@@ -20,7 +21,7 @@ from agents.providers.base import (
 )
 from agents.providers.credentials import private_key, read_key_file
 from agents.providers.http import endpoint
-from agents.providers.http2 import Headers, Http2Connection
+from agents.providers.http2 import IDLE_CUT, Headers, Http2Connection
 from agents.providers.push import app_data, collapse_id, shown_text
 from agents.providers.replies import ErrorClasses, Reply, accepted_as, refusal
 from schemas.errors import Invalid
@@ -86,7 +87,14 @@ class Apns(Provider):
             (b"authorization", self._authorization),
             *_delivery_headers(message),
         ]
-        reply = await connection.request(headers, _payload(message), self._timeout_s)
+        give_up_at, payload = monotonic() + self._timeout_s, _payload(message)
+        try:
+            reply = await connection.request(headers, payload, self._timeout_s)
+        except RetryLater as unsent:
+            if unsent.code != IDLE_CUT or monotonic() >= give_up_at:
+                raise
+            connection = self._connected()  # That says nothing of APNs, so the breaker is spared.
+            reply = await connection.request(headers, payload, give_up_at - monotonic())
         if reply.ok:
             return accepted_as(reply.headers.get("apns-id"))
         error = _classify(reply)

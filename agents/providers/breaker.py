@@ -1,11 +1,18 @@
-"""Stops calling a provider that mostly fails, and finds out when it is back."""
+"""Stops calling a provider that mostly fails, and finds out when it is back.
 
+Times here are the monotonic clock's.
+"""
+
+from collections import deque
 from typing import Literal
 
 # Counted in different messages, so that one bad message cannot stop the others.
 FAILURES_TO_OPEN = 5
 FIRST_REST_MS, LONGEST_REST_MS = 1000, 15_000
+CALLBACK_WAIT_MS = 10_000
+"""How long a probe's acceptance waits to be taken back, where callbacks opened the breaker."""
 _SPAN_MS = 2000
+_EVENTS_WEIGHED = 30
 
 BreakerState = Literal["closed", "open", "half_open"]
 
@@ -17,8 +24,14 @@ class Breaker:
         self._span_ends_ms = 0
         self._rest_ms = 0
         self._rests_until_ms = 0
+        # The latest acceptances and callbacks. A failure is its delivery's id, and the rest None.
+        self._events: deque[str | None] = deque(maxlen=_EVENTS_WEIGHED)
+        self._distrusts_acceptance = False
+        self._closes_ms = 0
 
     def state(self, now_ms: int) -> BreakerState:
+        if 0 < self._closes_ms <= now_ms:
+            self._close()
         if not self._rest_ms:
             return "closed"
         return "open" if now_ms < self._rests_until_ms else "half_open"
@@ -30,9 +43,11 @@ class Breaker:
     def passed(self, now_ms: int) -> None:
         self._roll(now_ms)
         self._passed += 1
-        if self._rest_ms:
-            self._rest_ms = 0
-            self._failed.clear()
+        self._events.append(None)
+        if self._distrusts_acceptance:
+            self._closes_ms = self._rests_until_ms = self._closes_ms or now_ms + CALLBACK_WAIT_MS
+        elif self._rest_ms:
+            self._close()
 
     def failed(self, delivery_id: str, now_ms: int, *, was_probe: bool = False) -> None:
         self._roll(now_ms)
@@ -43,8 +58,30 @@ class Breaker:
         elif was_probe:
             self._rest(min(self._rest_ms * 2, LONGEST_REST_MS), now_ms)
 
+    def delivered(self) -> None:
+        """A callback says that a message arrived."""
+        self._events.append(None)
+        if self._closes_ms:
+            self._close()
+
+    def failed_by_callback(self, delivery_id: str, now_ms: int) -> None:
+        """If every accepted call fails so, these are half of the events. A third is enough."""
+        self._events.append(delivery_id)
+        failures = [each for each in self._events if each]
+        is_failing = len(failures) * 3 >= len(self._events)
+        if self._closes_ms or (
+            not self._rest_ms and is_failing and len(set(failures)) >= FAILURES_TO_OPEN
+        ):
+            self._distrusts_acceptance = True
+            self._rest(LONGEST_REST_MS, now_ms)
+
     def _rest(self, rest_ms: int, now_ms: int) -> None:
-        self._rest_ms, self._rests_until_ms = rest_ms, now_ms + rest_ms
+        self._rest_ms, self._rests_until_ms, self._closes_ms = rest_ms, now_ms + rest_ms, 0
+
+    def _close(self) -> None:
+        self._rest_ms, self._closes_ms, self._distrusts_acceptance = 0, 0, False
+        self._failed.clear()
+        self._events.clear()
 
     def _roll(self, now_ms: int) -> None:
         """Failures are forgotten only after a success, however slowly they come."""

@@ -23,13 +23,13 @@ class Gateway:
         }
         self.routes = cache(self._routes)
 
-    def choose(self, delivery: Delivery, priority: Priority, now_ms: int) -> Outlet | None:
+    def choose(self, delivery: Delivery, priority: Priority) -> Outlet | None:
         """The best provider that may be called. It may still have no room."""
         second_best = None
         for outlet in self.routes(delivery.channel, delivery.platform, delivery.country):
-            if outlet.resting(now_ms) or outlet.breaker.state(now_ms) == "open":
+            if outlet.resting or outlet.breaker == "open":
                 continue
-            if outlet.stalled(now_ms):
+            if outlet.stalled:
                 # A call to it will probably end in doubt, which only a repeatable one can risk.
                 second_best = second_best or (outlet if priority == "transactional" else None)
             elif delivery.errors and outlet.name == delivery.provider:
@@ -40,26 +40,22 @@ class Gateway:
 
     def room(self, channel: Channel, priority: Priority, most: int) -> int:
         """A busy provider holds the backlog in Kafka. One that is unwell holds nobody up."""
-        now_ms, outlets = self.host.now_ms(), self._by_channel[channel]
-        awake = [each for each in outlets if not (each.resting(now_ms) or each.stalled(now_ms))]
-        healthy = [each for each in awake if each.breaker.state(now_ms) == "closed"]
+        outlets = self._by_channel[channel]
+        awake = [each for each in outlets if not (each.resting or each.stalled)]
+        healthy = [each for each in awake if each.breaker == "closed"]
         if healthy:
             busy = [each for each in healthy if each.waiting[priority] or each.in_flight]
-            return min(most, *(each.room(priority, now_ms) for each in busy or healthy))
+            return min(most, *(each.room(priority) for each in busy or healthy))
         if priority == "transactional" or not outlets:
             return most  # So that each expires or falls back on time.
-        return int(any(each.breaker.state(now_ms) == "half_open" for each in awake))
+        return int(any(each.breaker == "half_open" for each in awake))
 
     def is_limiting(self, channel: Channel, priority: Priority) -> bool:
         """Whether a provider's rate or health, and not this worker, sets the pace."""
-        now_ms, outlets = self.host.now_ms(), self._by_channel[channel]
-        is_paced = any(
-            each.waiting[priority] and each.budget.rate(now_ms) < inf for each in outlets
-        )
+        outlets = self._by_channel[channel]
+        is_paced = any(each.waiting[priority] and each.rate < inf for each in outlets)
         return is_paced or not any(
-            each.breaker.state(now_ms) == "closed"
-            and not (each.resting(now_ms) or each.stalled(now_ms))
-            for each in outlets
+            each.breaker == "closed" and not (each.resting or each.stalled) for each in outlets
         )
 
     def close(self) -> None:

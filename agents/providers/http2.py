@@ -21,6 +21,11 @@ Headers = list[tuple[bytes, bytes]]
 
 # h2 walks every open stream to start a new one, so more than this costs more than it gains.
 _MOST_STREAMS = 1000
+# A firewall may cut an idle connection and tell neither end, and a request written to it would be
+# in doubt. So after this much silence, requests wait until a PING has been answered.
+IDLE_S, _PING_TIMEOUT_S = 2.0, 2.0
+IDLE_CUT = "idle_connection_cut"
+"""The code of a request that was never written, because its connection had died while idle."""
 
 
 class _Draining(H2ConnectionStateMachine):
@@ -56,6 +61,8 @@ class Http2Connection(asyncio.Protocol):
         self._stream_limit = 0  # Until the server's SETTINGS arrive.
         self._authenticated = False
         self._reads = 0
+        self._read_at = self._loop.time()
+        self._ping_timer: asyncio.TimerHandle | None = None
         self._pump_due = False
         self._opened: asyncio.Future[str | None] = self._loop.create_future()
         self._connecting = asyncio.create_task(self._connect(url, tls, connect_within_s))
@@ -115,10 +122,13 @@ class Http2Connection(asyncio.Protocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._transport = None
-        self.close("connection_lost")
+        self.close(IDLE_CUT if self._ping_timer else "connection_lost")
 
     def data_received(self, data: bytes) -> None:
-        self._reads += 1
+        self._reads, self._read_at = self._reads + 1, self._loop.time()
+        if self._ping_timer:
+            self._ping_timer.cancel()
+            self._ping_timer = None
         try:
             received = self._h2.receive_data(data)
         except ProtocolError:
@@ -168,7 +178,11 @@ class Http2Connection(asyncio.Protocol):
             return
         # APNs allows a single stream until it has accepted a token on this connection.
         limit = self._stream_limit if self._authenticated else min(self._stream_limit, 1)
-        while self._waiting and len(self._streams) < limit:
+        is_idle = not self._streams and self._loop.time() > self._read_at + IDLE_S
+        if self._waiting and is_idle and limit and not self._ping_timer:
+            self._h2.ping(bytes(8))
+            self._ping_timer = self._loop.call_later(_PING_TIMEOUT_S, self.close, IDLE_CUT)
+        while self._waiting and len(self._streams) < limit and not self._ping_timer:
             request = self._waiting.popleft()
             if not request.outcome.done():
                 self._start(request)

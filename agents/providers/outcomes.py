@@ -21,9 +21,13 @@ def receipt_for(
     provider: str,
     result: base.Result,
     provider_message_id: str | None = None,
+    *,
+    by_callback: bool = False,
 ) -> Receipt:
     if isinstance(result, str):
-        return Receipt(delivery_id, attempt, provider, result, provider_message_id)
+        return Receipt(
+            delivery_id, attempt, provider, result, provider_message_id, by_callback=by_callback
+        )
     return Receipt(
         delivery_id,
         attempt,
@@ -33,4 +37,5 @@ def receipt_for(
         result.code,
         result.after_ms if isinstance(result, base.RetryLater) else None,
         result.since_ms if isinstance(result, base.DeadAddress) else None,
+        by_callback,
     )

@@ -31,7 +31,9 @@ _BY_STATUS: dict[int, type[DeliveryError]] = {
     405: BadCredentials,
     408: RetryLater,
     429: Throttled,
-    504: InDoubt,  # A gateway passed the request on, and heard nothing.
+    # A gateway may have passed the request on, and then heard nothing or nonsense. The last three
+    # are what Cloudflare calls the same.
+    **dict.fromkeys([502, 504, 520, 522, 524], InDoubt),
 }
 
 

@@ -7,10 +7,10 @@ from time import monotonic
 from typing import Any
 
 from agents.runtime.publisher import Publisher
-from schemas.deliveries import Receipt
+from schemas.deliveries import Receipt, StartMark
 from schemas.errors import Unavailable
 from schemas.ids import hash_in_id
-from schemas.times import now_ms
+from schemas.times import monotonic_ms, now_ms
 from schemas.topics import DELIVERY_RECEIPTS
 
 log = logging.getLogger(__name__)
@@ -24,7 +24,7 @@ class Switchboard:
     """Outcomes are written outside any transaction, so no failed commit can lose one."""
 
     def __init__(self, publisher: Publisher) -> None:
-        self.now_ms = now_ms
+        self.now_ms, self.monotonic_ms = now_ms, monotonic_ms
         self._publisher = publisher
         self._tasks: set[asyncio.Task[None]] = set()
         self._unwritten: list[Receipt] = []
@@ -41,12 +41,26 @@ class Switchboard:
     def report(self, receipt: Receipt) -> None:
         self._unwritten.append(receipt)
         if not self._writing_since_ms:
-            self._writing_since_ms = now_ms()
+            self._writing_since_ms = monotonic_ms()
             self.spawn(self._write_all())
+
+    def mark(self, marks: list[tuple[int, StartMark]], then: Callable[[bool], None]) -> None:
+        async def write() -> None:
+            try:
+                await self._publisher.post(DELIVERY_RECEIPTS, marks)
+            except Unavailable:
+                then(False)
+            else:
+                then(True)
+
+        self.spawn(write())
 
     @property
     def reporting_late(self) -> bool:
-        return 0 < self._writing_since_ms < now_ms() - _LATE_MS or now_ms() < self._late_until_ms
+        return (
+            0 < self._writing_since_ms < monotonic_ms() - _LATE_MS
+            or monotonic_ms() < self._late_until_ms
+        )
 
     async def drain(self, patience_s: float) -> None:
         """Wait for the calls in flight, and until Kafka has their outcomes."""
@@ -58,7 +72,7 @@ class Switchboard:
 
     async def _write_all(self) -> None:
         while receipts := self._unwritten:
-            self._unwritten, self._writing_since_ms = [], now_ms()
+            self._unwritten, self._writing_since_ms = [], monotonic_ms()
             keyed = [(hash_in_id(receipt.delivery_id), receipt) for receipt in receipts]
             while True:
                 try:
@@ -67,6 +81,6 @@ class Switchboard:
                 except Unavailable as error:
                     log.warning("%s. Still trying, with %d outcomes.", error, len(keyed))
             if self.reporting_late:
-                self._late_until_ms = now_ms() + _LATE_MS
+                self._late_until_ms = monotonic_ms() + _LATE_MS
             await asyncio.sleep(_GATHER_S)
         self._writing_since_ms = 0

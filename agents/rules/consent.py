@@ -32,16 +32,18 @@ def channel_opt_out(user: User, channel: Channel) -> Why | None:
     return None if user.channels.get(channel, True) else "channel_opt_out"
 
 
-def is_capped(allowance: Allowance, channel: Channel, per_day: int, now_ms: int) -> bool:
-    recent = allowance.marketing.get(channel, {})
-    if len(recent) >= per_day:
-        recent = {tag: at_ms for tag, at_ms in recent.items() if at_ms > now_ms - DAY_MS}
-        allowance.marketing[channel] = recent
-    return len(recent) >= per_day
+def take_marketing(
+    allowance: Allowance, channel: Channel, notification_id: str, per_day: int, now_ms: int
+) -> bool:
+    """Charge a message that is going out now, unless the cap is reached.
 
-
-def charge(allowance: Allowance, channel: Channel, notification_id: str, now_ms: int) -> None:
-    allowance.marketing.setdefault(channel, {})[_tag(notification_id)] = now_ms
+    A notification is charged once, however many devices and attempts it has.
+    """
+    tag, charged = _tag(notification_id), allowance.marketing.get(channel, {})
+    others = {t: at_ms for t, at_ms in charged.items() if at_ms > now_ms - DAY_MS and t != tag}
+    if is_allowed := len(others) < per_day:
+        allowance.marketing[channel] = others | {tag: now_ms}
+    return is_allowed
 
 
 def refund(allowance: Allowance, notification_id: str) -> None:

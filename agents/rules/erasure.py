@@ -6,6 +6,10 @@ from msgspec import Raw
 from xxhash import xxh3_64_intdigest
 
 from schemas.engagement import Params
+from schemas.times import DAY_MS
+
+# Longer than any topic keeps an event, so that none can bring the person back.
+MARKER_LIFE_MS = 30 * DAY_MS
 
 
 def erasure_marker(user_id: str) -> int:

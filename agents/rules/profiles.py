@@ -2,6 +2,7 @@
 
 from typing import Literal, NamedTuple
 
+from agents.rules.erasure import MARKER_LIFE_MS
 from schemas.addresses import fingerprint, locate_phone
 from schemas.content import Channel
 from schemas.errors import TooLarge
@@ -17,7 +18,7 @@ _REMOVALS_REMEMBERED = 20
 class Claim(NamedTuple):
     """What the address table must be told."""
 
-    kind: Literal["claim", "take", "release"]
+    kind: Literal["claim", "take", "release", "unsubscribe", "resubscribe"]
     address: str
 
 
@@ -50,6 +51,8 @@ def apply_update(user: User, update: UserUpdate, at_ms: int) -> list[Claim]:
             user.channels[channel] = allowed
     for category, allowed in (update.categories or {}).items():
         if is_latest(f"category:{category}"):
+            if allowed and category == "marketing" and user.categories.get(category) is False:
+                claims += [Claim("resubscribe", each) for each in addresses_of(user).values()]
             user.categories[category] = allowed
     if len(user.categories) > 2 * MAX_CATEGORIES:
         raise TooLarge(f"a user can have at most {2 * MAX_CATEGORIES:,}", "categories")
@@ -58,6 +61,25 @@ def apply_update(user: User, update: UserUpdate, at_ms: int) -> list[Claim]:
     elif update.token and update.platform:
         claims += _add_device(user, Registration(update.platform, update.token, at_ms))
     return claims
+
+
+def may_predate_erasure(user: User, update: UserUpdate, arrived_ms: int) -> bool:
+    """Whether an update from Kafka could be an old one, sent again, for an id that was erased."""
+    if update.updated_ms and user.erased_ms:
+        return min(update.updated_ms, arrived_ms) <= user.erased_ms
+    return user.erased or (user.erased_ms > 0 and arrived_ms < user.erased_ms + MARKER_LIFE_MS)
+
+
+def only_withdrawals(update: UserUpdate) -> UserUpdate:
+    """The part of an update that can bring nothing back: its opt-outs and removals."""
+    return UserUpdate(
+        update.type,
+        update.user_id,
+        channels={name: on for name, on in (update.channels or {}).items() if not on} or None,
+        categories={name: on for name, on in (update.categories or {}).items() if not on} or None,
+        token=update.token if update.type == "device_removed" else None,
+        clear=update.clear,
+    )
 
 
 def apply_news(user: User, news: AddressNews) -> None:
@@ -71,6 +93,7 @@ def apply_news(user: User, news: AddressNews) -> None:
             user.barred.pop(channel, None)
             if news.kind != "usable":
                 user.barred[channel] = news.kind
+            _set_unsubscribed(user, channel, news.unsubscribed)
 
 
 def remove_device(user: User, token: str, at_ms: int) -> list[Claim]:
@@ -107,11 +130,17 @@ def _change_address(user: User, channel: Channel, old: str | None, new: str | No
     if old == new:
         return []
     user.barred.pop(channel, None)
+    _set_unsubscribed(user, channel, False)
     claims = [Claim("release", old)] if old else []
     if new:
         user.barred[channel] = "unchecked"
         claims.append(Claim("claim", new))
     return claims
+
+
+def _set_unsubscribed(user: User, channel: Channel, unsubscribed: bool) -> None:
+    others = tuple(each for each in user.unsubscribed if each != channel)
+    user.unsubscribed = (*others, channel) if unsubscribed else others
 
 
 def _add_device(user: User, new: Registration) -> list[Claim]:

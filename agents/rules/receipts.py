@@ -23,11 +23,15 @@ def counts(delivery: Delivery, receipt: Receipt) -> bool:
     return is_current or (outcome == "sent" and attempt in delivery.doubted)
 
 
+def is_repeatable(delivery: Delivery, *, collapses: bool) -> bool:
+    """Whether a call that may have been accepted is made again."""
+    # A code that never comes is worse than two. An offer that comes twice is worse than none.
+    return delivery.about.priority == "transactional" or bool(collapses and delivery.collapse_key)
+
+
 def after_doubt(delivery: Delivery, *, collapses: bool) -> Literal["repeat", "await", "give_up"]:
     """What to do about a call that may or may not have been accepted."""
-    if collapses and delivery.collapse_key:
-        return "repeat"
-    if delivery.state == "calling" and delivery.receipt_expected:
+    is_harmless = collapses and delivery.collapse_key
+    if delivery.state == "calling" and delivery.receipt_expected and not is_harmless:
         return "await"
-    # A code that never comes is worse than two. An offer that comes twice is worse than none.
-    return "repeat" if delivery.about.priority == "transactional" else "give_up"
+    return "repeat" if is_repeatable(delivery, collapses=collapses) else "give_up"

@@ -1,5 +1,6 @@
 """Where a notification stands, given its status events."""
 
+from schemas.deliveries import EVENTS_PER_RUN
 from schemas.status import IN_PROGRESS, ChannelStatus, NotificationStatus, Status, StatusEvent
 
 _PRECEDENCE: list[Status] = [
@@ -54,8 +55,9 @@ def standing(events: list[StatusEvent]) -> NotificationStatus:
 
 
 def _has_been_routed_since(whole: StatusEvent, events: list[StatusEvent]) -> bool:
-    # A delivery's first event is numbered 0.
-    return any(event.event_id.endswith(".0") for event in events[events.index(whole) + 1 :])
+    # A delivery's first event is numbered 0, or for a replay a multiple of `EVENTS_PER_RUN`.
+    numbers = (event.event_id.rpartition(".")[2] for event in events[events.index(whole) + 1 :])
+    return any(number.isdigit() and int(number) % EVENTS_PER_RUN == 0 for number in numbers)
 
 
 def _erred(event: StatusEvent) -> bool:

@@ -5,7 +5,7 @@ from base64 import urlsafe_b64decode, urlsafe_b64encode
 from collections.abc import Sequence
 from typing import Literal
 
-Purpose = Literal["user", "unsubscribe"]
+Purpose = Literal["user", "unsubscribe", "unsubscribe-from"]
 
 
 def issue(secret: bytes, purpose: Purpose, user_id: str, expires_ms: int = 0) -> str:

@@ -9,6 +9,7 @@ from aiokafka import errors
 
 from agents.runtime import compat
 from agents.runtime.audit import check_topics
+from agents.runtime.checkpoints import recorded_partitions
 from agents.runtime.cluster import BROKER_ERRORS, LATEST, Cluster, Place, TopicInfo, check
 from agents.runtime.layout import Layout
 from agents.runtime.plans import Plan, partition_count, plan, replica_choices, topic_names
@@ -29,17 +30,19 @@ class _TooFewBrokers(BelfryError):
 async def ensure_topics(cluster: Cluster, settings: Settings, topics: Sequence[Topic]) -> Layout:
     names = topic_names(settings, topics)
     existing = await cluster.describe(names.values())
-    partitions = partition_count(settings, names, existing)
+    recorded = await recorded_partitions(cluster, settings)
+    partitions = partition_count(settings, names, existing, recorded)
     plans = {topic: plan(settings, topic, partitions) for topic in topics}
-    await check_topics(cluster, {t: p for t, p in plans.items() if p.name in existing}, existing)
+    found = {topic: each for topic, each in plans.items() if each.name in existing}
+    await check_topics(cluster, found, existing, may_be_larger=bool(recorded))
     if missing := [topic for topic in topics if names[topic] not in existing]:
         await _create_replicated(cluster, settings, missing, partitions)
         existing = await _until_served(cluster, list(names.values()))
         # Another worker may have been creating them too, with other settings.
-        await check_topics(cluster, plans, existing)
+        await check_topics(cluster, plans, existing, may_be_larger=bool(recorded))
     if not settings.kafka.replication_factor:
         await _warn_of_single_copies(cluster, list(names.values()))
-    return Layout(partitions, names, {t: existing[name].partitions for t, name in names.items()})
+    return Layout.of(partitions, names, existing)
 
 
 async def _create_replicated(

@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 
 from agents.runtime.batch import Batch
 from schemas.errors import Invalid
-from schemas.topics import DEAD_LETTERS, Topic, internal
+from schemas.topics import CHECKPOINTS, CONTROLS, DEAD_LETTERS, Topic, internal
 from tables.table import Table
 from tables.timers import Timers
 
@@ -37,7 +37,7 @@ class Agent(ABC, Generic[T]):
     decode_all: Callable[[list[bytes]], list[T]]
     """Raises `Invalid` if a record can never be used. Each is then tried alone."""
     tables: Sequence[Table[Any]] = ()
-    """It starts on a partition as soon as these are restored, and can use no others."""
+    """It starts on a partition as soon as these are restored. Using another waits for that one."""
     views: Sequence[Table[Any]] = ()
     """Derived tables, made from its outputs. It never waits for them."""
     timers: Timers | None = None
@@ -47,9 +47,12 @@ class Agent(ABC, Generic[T]):
     """How long its work may wait for a commit while others are busy, if not as its lane says."""
     waits_for: Sequence["Agent[Any]"] = ()
     """While these are behind on a partition, a bulk agent rests. An urgent one is told so by
-    `batch.informed`."""
+    `batch.informed_ms`."""
+    waits_for_group = False
+    """Whether its work runs only once the whole group has read what came before it on the
+    outlook's watched topics."""
     batch_size = 3000
-    """As many records as take it a few tens of milliseconds."""
+    """The most records in a slice. Slices get smaller if they take long or write much."""
 
     def keys_of(self, items: list[T]) -> Sequence[str]:
         """For each item, the key whose partition must handle it, or `EVERYWHERE`.
@@ -102,4 +105,4 @@ def tables_of(agents: Sequence[Agent[Any]]) -> list[Table[Any]]:
 def topics_of(agents: Sequence[Agent[Any]]) -> list[Topic]:
     used = [topic for agent in agents for topic in (*agent.inputs, *agent.outputs)]
     changelogs = [table.changelog for table in tables_of(agents)]
-    return list(dict.fromkeys([*used, DEAD_LETTERS, *changelogs]))
+    return list(dict.fromkeys([*used, DEAD_LETTERS, CONTROLS, CHECKPOINTS, *changelogs]))

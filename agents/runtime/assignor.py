@@ -1,7 +1,7 @@
 """Deals partition numbers to workers: evenly, moving few, and never to a cold disk if avoidable."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from msgspec import Struct, field
 
@@ -19,6 +19,8 @@ class Bid(Struct):
     owned: list[int] = field(default_factory=list)
     generation: int = -1
     """When it was given `owned`."""
+    settings: dict[str, str] = field(default_factory=dict)
+    """By name, a hash of each setting that all workers should share."""
 
 
 class Hand(Struct):
@@ -98,3 +100,8 @@ def _add_standbys(
     for p in range(partitions):
         while len(holders[p]) <= replicas:
             add(p, min(hands.keys() - holders[p], key=lambda m: (len(hands[m].standby), m)))
+
+
+def differing_settings(bids: Collection[Bid]) -> list[str]:
+    names = {name for bid in bids for name in bid.settings}
+    return sorted(name for name in names if len({bid.settings.get(name) for bid in bids}) > 1)

@@ -2,11 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from math import inf
+from time import monotonic
 from typing import Any, TypeVar
 
 import msgspec
 
 from agents.runtime.layout import Layout
+from schemas.errors import Unavailable
 from schemas.ids import partition_hash
 from schemas.stored import Stored, pack
 from schemas.topics import Topic
@@ -20,9 +23,20 @@ Headers = list[tuple[str, bytes]]
 Outgoing = tuple[bytes | None, bytes | None, Headers]
 Outbox = defaultdict[tuple[Topic, int], list[Outgoing]]
 
+NEVER_MS = 2**62
 NO_HEADERS: Headers = []
+SLICE_S = 0.1
+"""How long a slice should take at most, since no code is sent meanwhile."""
 _SCAN_PAGE = 256
 _to_json = msgspec.json.Encoder().encode
+
+
+class SliceTooLong(Exception):
+    """The batch is dropped, to be run again in smaller parts."""
+
+
+class Blocked(Unavailable):
+    """The work needs a table that is being restored, or a topic that Kafka refuses."""
 
 
 class Batch:
@@ -35,8 +49,11 @@ class Batch:
         self.now_ms = now_ms
         self.arrivals_ms: Callable[[], list[int]] = list
         """When each record first reached Kafka, however many hops it has made since."""
-        self.informed = True
-        """Whether the agents in `waits_for` have read all that there is for this partition."""
+        self.informed_ms = NEVER_MS
+        """The agents in `waits_for` have read all that reached this partition by this time."""
+        self.may_hold_letters = True
+        """Whether dead letters that Kafka refuses go to wait in `held-letters`."""
+        self.ends_at = self.gives_up_at = inf
         self.overlays: dict[Table[Any], Overlay] = {}
         self.outbox: Outbox = defaultdict(list)
         self.wakes: defaultdict[tuple[Timers, int], list[bytes]] = defaultdict(list)
@@ -46,8 +63,23 @@ class Batch:
         self._counts = layout.counts
         self._state = state
 
+    @property
+    def is_out_of_time(self) -> bool:
+        """Work that one record or timer can make endless should then go on in a later slice."""
+        return monotonic() > self.ends_at
+
+    def check_time(self) -> None:
+        """Call it before anything that may be slow."""
+        if monotonic() > self.gives_up_at:
+            raise SliceTooLong
+
+    def has(self, table: Table[Any]) -> bool:
+        """False while the table is being restored."""
+        return table in self._state
+
     def load(self, table: Table[V], keys: Iterable[bytes]) -> dict[bytes, V]:
         """The values of those keys that exist, in one read."""
+        self.check_time()
         return table.decode_all(self._view(table).get_many(list(keys)))
 
     def load_encoded(self, table: Table[Any], keys: list[bytes]) -> dict[bytes, bytes]:
@@ -60,6 +92,7 @@ class Batch:
         """Entries whose keys begin with `prefix`, in order, from `prefix + start`."""
         cursor, stop, size = prefix + start, prefix_end(prefix), 16
         while page := self._view(table).scan(cursor, stop, size):
+            self.check_time()
             yield from table.decode_all(dict(page)).items()
             if len(page) < size:
                 return
@@ -109,8 +142,10 @@ class Batch:
 
     def overlay(self, table: Table[Any]) -> Overlay:
         if table not in self.overlays:
-            self.overlays[table] = Overlay(self._state[table])
+            self.overlays[table] = Overlay(self._view(table))
         return self.overlays[table]
 
     def _view(self, table: Table[Any]) -> Readable:
-        return self.overlays.get(table) or self._state[table]
+        if (view := self.overlays.get(table) or self._state.get(table)) is None:
+            raise Blocked(f"the table {table.name} is being restored")
+        return view

@@ -10,6 +10,7 @@ from aiokafka import errors
 
 from agents.runtime import compat
 from agents.runtime.security import client_options
+from agents.runtime.topic_holds import Access
 from schemas.settings import KafkaSettings
 
 V = TypeVar("V")
@@ -23,6 +24,14 @@ BROKER_ERRORS = (errors.KafkaError, OSError)  # OSError includes timeouts.
 # CONCURRENT_TRANSACTIONS and UNSTABLE_OFFSET_COMMIT.
 _NOT_YET = frozenset({14, 51, 88})
 _COORDINATOR_NOT_AVAILABLE, NOT_COORDINATOR = 15, 16
+# A topic will go on refusing until someone changes it: INVALID_TOPIC, NOT_ENOUGH_REPLICAS,
+# TOPIC_AUTHORIZATION_FAILED, INVALID_TIMESTAMP, POLICY_VIOLATION and INVALID_RECORD.
+_LASTING = frozenset({17, 19, 29, 32, 44, 87})
+# MESSAGE_TOO_LARGE and RECORD_LIST_TOO_LARGE.
+TOO_LARGE = frozenset({10, 18})
+# The group has moved on without us: ILLEGAL_GENERATION and UNKNOWN_MEMBER_ID.
+FENCED = frozenset({22, 25})
+_OPERATIONS: dict[Access, int] = {"read": 3, "write": 4}
 
 
 class Place(NamedTuple):
@@ -48,7 +57,25 @@ class Refused(errors.KafkaError):  # type: ignore[misc]
         self.code = code
 
 
-def check(code: int, subject: object) -> None:
+class TopicRefused(Refused):
+    """A lasting refusal by one topic. Any other broker error is passing, and is retried."""
+
+    def __init__(self, code: int, topic: str, access: Access) -> None:
+        super().__init__(code, topic)
+        self.topic, self.access = topic, access
+
+
+class BatchTooLarge(Refused):
+    def __init__(self, code: int, topic: str, size: int, records: int) -> None:
+        super().__init__(code, topic)
+        self.topic, self.size, self.records = topic, size, records
+
+
+def check(code: int, subject: object, access: Access | None = None) -> None:
+    """With `access`, the subject is the topic, or the partition, that was read or written."""
+    if access and code in _LASTING:
+        topic = subject.topic if isinstance(subject, Place) else str(subject)
+        raise TopicRefused(code, topic, access)
     if code:
         raise Refused(code, subject)
 
@@ -98,17 +125,34 @@ class Cluster:
             node = self._client.get_random_node()
         return await self._client.send(node, request, group=connection)
 
-    async def describe(self, topics: Iterable[str]) -> dict[str, TopicInfo]:
-        """Learn who leads these topics, and describe those that exist."""
+    async def describe(
+        self, topics: Iterable[str], *, skip_denied: bool = False
+    ) -> dict[str, TopicInfo]:
+        """Learn who leads these topics, and describe those that exist.
+
+        Raises:
+            TopicRefused: for one that we may not describe, unless `skip_denied`.
+        """
         wanted = [((0, 0), name, compat.NO_TAGS) for name in topics]
         reply = await self.send(None, compat.MetadataRequest(wanted, False, False, False))
         self.id, found = reply.cluster_id, {}
         for code, topic, (high, low), _, partitions, *_ in reply.topics:
-            if code != errors.UnknownTopicOrPartitionError.errno:
-                check(code, topic)
+            is_denied = skip_denied and code == errors.TopicAuthorizationFailedError.errno
+            if code != errors.UnknownTopicOrPartitionError.errno and not is_denied:
+                check(code, topic, "read")
                 found[topic] = TopicInfo(f"{high}/{low}", len(partitions))
                 self._leaders.update({Place(topic, row[1]): row[2] for row in partitions})
         return found
+
+    async def rights(self, topics: Iterable[str]) -> dict[str, set[Access]]:
+        """What the ACLs let us do with each topic, where the broker says."""
+        wanted = [((0, 0), name, compat.NO_TAGS) for name in topics]
+        reply = await self.send(None, compat.MetadataRequest(wanted, False, False, True))
+        return {
+            topic: {access for access, bit in _OPERATIONS.items() if allowed >> bit & 1}
+            for code, topic, _, _, _, allowed, _ in reply.topics
+            if not code and allowed >= 0
+        }
 
     def by_leader(self, rows: Mapping[Place, V]) -> dict[int, dict[Place, V]]:
         split: defaultdict[int, dict[Place, V]] = defaultdict(dict)
@@ -141,20 +185,25 @@ class Cluster:
                     found[Place(topic, partition)] = offset
         return found
 
-    async def committed(self, group: str, places: list[Place], *, stable: bool) -> dict[Place, int]:
-        """The group's offsets, or -1. If `stable`, once no transaction could still move them."""
+    async def committed(
+        self, group: str, places: list[Place], *, stable: bool
+    ) -> dict[Place, tuple[int, str]]:
+        """The group's offsets, or -1, each with its metadata.
+
+        If `stable`, it answers once no transaction could still move them.
+        """
         numbers = by_topic({place: place.partition for place in places})
         topics = [(*row, compat.NO_TAGS) for row in numbers]
 
-        async def ask() -> dict[Place, int]:
+        async def ask() -> dict[Place, tuple[int, str]]:
             node = await self.coordinator(compat.CoordinationType.GROUP, group)
             reply = await self.send(node, compat.StableOffsetsRequest(group, topics, stable))
             check(reply.error_code, group)
             found = {}
             for topic, partitions, _ in reply.topics:
-                for partition, offset, _, _, code, _ in partitions:
+                for partition, offset, _, metadata, code, _ in partitions:
                     check(code, topic)
-                    found[Place(topic, partition)] = offset
+                    found[Place(topic, partition)] = offset, metadata or ""
             return found
 
         return await patiently(ask, also_on=NOT_COORDINATOR)

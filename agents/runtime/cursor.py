@@ -1,13 +1,15 @@
 """A reader's place in one partition, and the committed records fetched beyond it."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from aiokafka.errors import CorruptRecordException
 
 from agents.runtime import compat
+from agents.runtime.batch import NEVER_MS
 from agents.runtime.cluster import Place
+from schemas.times import now_ms
 from tables.store import PlainRecord, Record
 
 # Fetching stops at this much unread data, so a backlog waits in Kafka.
@@ -21,13 +23,18 @@ class Cursor:
         self.offset = offset
         """Everything before this has been taken."""
         self.fetch_offset = offset
-        self.end: int | None = None
-        """The end of the committed records, at the last fetch."""
+        self.end = -1
+        """The high-water mark at the last fetch, which counts open transactions too."""
+        self.is_timed = False
+        """Whether the fetcher keeps `read_until_ms` current, which costs a little at each fetch."""
         self._on_fetch = on_fetch
-        # Batches stay packed until they are needed. Each carries its share of the fetch's size.
-        self._batches: deque[tuple[Any, float]] = deque()
+        # Batches stay packed until they are needed. Each carries its share of the fetch's size,
+        # and the time of the fetch.
+        self._batches: deque[tuple[Any, float, int]] = deque()
         self._unpacked: list[Any] = []
         self._buffered_bytes = 0.0
+        self._read_until_ms = 0
+        self._goal: tuple[int, int] | None = None
 
     @property
     def hungry(self) -> bool:
@@ -40,20 +47,37 @@ class Cursor:
 
     @property
     def caught_up(self) -> bool:
-        return self.end is not None and self.offset >= self.end
+        return 0 <= self.end <= self.offset
+
+    @property
+    def read_until_ms(self) -> int:
+        """All that had reached the partition by this time has been taken."""
+        if self._goal and self.offset >= self._goal[0]:
+            self._read_until_ms, self._goal = self._goal[1], None
+        return self._read_until_ms
+
+    def confirm_end(self, asked_ms: int) -> None:
+        """A fetch that was sent at `asked_ms` has shown that `end` is the high-water mark."""
+        if self.read_until_ms < asked_ms and not self._goal and self.end >= 0:
+            self._goal = self.end, asked_ms
+
+    def has_any(self, fetched_before_ms: int) -> bool:
+        is_too_new = self._batches and self._batches[0][2] >= fetched_before_ms
+        return self.pending and bool(self._unpacked or not is_too_new)
 
     def receive(self, data: bytes | None, aborted: list[tuple[int, int]] | None, end: int) -> None:
         self.end = end
         if data:
             batches = self._committed(data, sorted(aborted or [], key=lambda row: -row[1]))
-            self._batches.extend((batch, len(data) / len(batches)) for batch in batches)
+            at_ms = now_ms()
+            self._batches.extend((batch, len(data) / len(batches), at_ms) for batch in batches)
             self._buffered_bytes += len(data) if batches else 0
         self._on_fetch()
 
-    def take(self, limit: int) -> list[Record]:
+    def take(self, limit: int, fetched_before_ms: int = NEVER_MS) -> list[Record]:
         records = self._unpacked
-        while len(records) < limit and self._batches:
-            batch, size = self._batches.popleft()
+        while len(records) < limit and self._batches and self._batches[0][2] < fetched_before_ms:
+            batch, size, _ = self._batches.popleft()
             self._buffered_bytes -= size
             unpacked = _unpack(batch)
             if batch.base_offset < self.offset:  # A fetch can begin in the middle of a batch.
@@ -68,6 +92,12 @@ class Cursor:
         else:
             self.offset = self.fetch_offset
         return records
+
+    def put_back(self, records: Sequence[Record]) -> None:
+        """Undo the taking of these, the last that were taken."""
+        if records:
+            self._unpacked[:0] = records
+            self.offset = self._unpacked[0].offset
 
     def _committed(self, data: bytes, aborted: list[tuple[int, int]]) -> list[Any]:
         """Drop markers and what was aborted, given as (producer, first offset), latest first."""

@@ -12,6 +12,7 @@ from agents.runtime import compat
 from agents.runtime.cluster import Cluster, Place, by_topic, check
 from agents.runtime.cursor import Cursor
 from agents.runtime.futures import together
+from schemas.times import now_ms
 
 _LONG_POLL_MS = 500
 # While a cursor is full, it may turn hungry at any moment and must not wait out a long poll.
@@ -39,6 +40,7 @@ class Fetcher:
 
     async def _poll(self, node: int, cursors: dict[Place, Cursor]) -> None:
         session, wait_ms = _Session(), 0
+        timed = [cursor for cursor in cursors.values() if cursor.is_timed]
         while cursors:
             wanted = {place: each.fetch_offset for place, each in cursors.items() if each.hungry}
             if not wanted:
@@ -46,6 +48,7 @@ class Fetcher:
                 continue
             if len(wanted) < len(cursors):
                 wait_ms = min(wait_ms, _SHORT_POLL_MS)
+            asked_ms = now_ms()
             reply = await self._cluster.send(node, session.request(wanted, wait_ms), self._name)
             wait_ms = _LONG_POLL_MS
             if reply.error_code in _SESSION_LOST:
@@ -54,11 +57,14 @@ class Fetcher:
             check(reply.error_code, f"a fetch from broker {node}")
             session.accept(reply.session_id)
             for topic, partitions in reply.topics:
-                for partition, code, _, stable_end, _, aborted, _, data in partitions:
+                for partition, code, end, _, _, aborted, _, data in partitions:
                     place = Place(topic, partition)
-                    check(code, place)
+                    check(code, place, "read")
                     if place in wanted and place in cursors:
-                        cursors[place].receive(data, aborted, stable_end)
+                        cursors[place].receive(data, aborted, end)
+            for cursor in timed:
+                if cursor.place in wanted:
+                    cursor.confirm_end(asked_ms)
 
 
 class _Session:

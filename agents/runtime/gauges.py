@@ -12,7 +12,7 @@ class Backlog:
     lag: int = 0
     """Offsets that it has yet to read."""
     held: int = 0
-    """The part of `lag` that waits for a throttled, paused or failing provider, and not for CPU."""
+    """The part of `lag` that waits for a provider or a paused agent, and not for CPU."""
     timer_lateness_ms: int = 0
     """How overdue its earliest timer is, leaving out those that are held in the same way."""
 
@@ -38,7 +38,7 @@ def measure(term: Term | None, commits: int, recoveries: int, now_ms: int) -> Ga
     for (agent, _), job in term.jobs.items():
         backlog = gauges.backlogs.setdefault(agent.source.name, Backlog())
         backlog.lag += job.lag
-        if agent.is_held():
+        if job.task.paused_until_ms or agent.is_held():
             backlog.held += job.lag
         elif job.task.restored and job.task.next_due_ms:
             late_ms = now_ms - job.task.next_due_ms

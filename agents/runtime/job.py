@@ -1,53 +1,71 @@
 """A task, and the cursors that feed it from Kafka."""
 
 from agents.runtime.agent import Lane
+from agents.runtime.batch import NEVER_MS
 from agents.runtime.cursor import Cursor
-from agents.runtime.task import Origin, Task
+from agents.runtime.intake import Origin
+from agents.runtime.outlook import Outlook
+from agents.runtime.task import Task
+
+# A bulk agent does not rest for others that are only this far behind.
+_SLACK_MS = 1000
 
 
 class Job:
-    def __init__(self, task: Task) -> None:
+    def __init__(self, task: Task, outlook: Outlook) -> None:
         self.task = task
         self.inputs: dict[Origin, Cursor] = {}
         self.waits_for: list[Job] = []
+        self._outlook = outlook
         self._timers_first = False
-
-    @property
-    def caught_up(self) -> bool:
-        return self.task.restored and all(cursor.caught_up for cursor in self.inputs.values())
 
     def has_work(self, now_ms: int) -> bool:
         return self.task.next_due_ms <= now_ms or any(c.pending for c in self.inputs.values())
 
     @property
     def lag(self) -> int:
-        return sum(max(0, (each.end or 0) - each.offset) for each in self.inputs.values())
+        return sum(max(0, each.end - each.offset) for each in self.inputs.values())
 
-    def inform(self) -> bool:
-        """Tell the next batch whether the agents that this one waits for have caught up."""
-        informed = self.task.partition.informed = all(job.caught_up for job in self.waits_for)
-        return informed
+    @property
+    def informed_ms(self) -> int:
+        """The agents that this one waits for have read all that reached Kafka by this time."""
+        cursors = (cursor for job in self.waits_for for cursor in job.inputs.values())
+        return min((cursor.read_until_ms for cursor in cursors), default=NEVER_MS)
 
-    def room(self) -> int:
-        """How many records or timers the agent may be given now."""
-        agent = self.task.agent
-        return agent.room() if self.inform() or agent.lane is Lane.URGENT else 0
+    def can_run(self, now_ms: int) -> bool:
+        return self._allowance(now_ms) is not None
 
     def step(self, now_ms: int) -> bool:
-        """Run one slice. False if the agent has no room for any."""
-        if not (room := self.room()):
+        """Run one slice. False if none of its work may run yet."""
+        if not (allowance := self._allowance(now_ms)):
             return False
-        # Timers and inputs take turns to go first, so that none can starve another.
+        room, horizon_ms = allowance
+        task, due_by_ms = self.task, min(now_ms, horizon_ms)
+        task.partition.informed_ms = self.informed_ms
+        # Timers and inputs take turns, so that none can starve another.
+        ready = [origin for origin, cursor in self.inputs.items() if cursor.has_any(horizon_ms)]
         self._timers_first = not self._timers_first
-        if self._timers_first and self.task.next_due_ms <= now_ms:
-            self.task.fire_timers(now_ms, room)
-            return True
-        for origin, cursor in self.inputs.items():
-            if cursor.pending:
-                self.task.consume(origin, cursor.take(room), now_ms)
-                self.inputs[origin] = self.inputs.pop(origin)
-                room = self.room()
-                break
-        if room and self.task.next_due_ms <= now_ms:
-            self.task.fire_timers(now_ms, room)
+        if task.next_due_ms <= due_by_ms and (self._timers_first or not ready):
+            task.fire_timers(now_ms, room, due_by_ms)
+        elif ready:
+            cursor = self.inputs[ready[0]] = self.inputs.pop(ready[0])
+            cursor.put_back(task.consume(ready[0], cursor.take(room, horizon_ms), now_ms))
         return True
+
+    def _allowance(self, now_ms: int) -> tuple[int, int] | None:
+        """How many records or timers the agent may be given now, and how new they may be."""
+        agent, horizon_ms = self.task.agent, NEVER_MS
+        if not (room := self.task.room(now_ms)):
+            return None
+        if agent.lane is Lane.BULK and not self._is_informed(now_ms):
+            return None
+        if agent.waits_for_group:
+            horizon_ms = self._outlook.horizon_ms(now_ms)
+            has_input = any(cursor.has_any(horizon_ms) for cursor in self.inputs.values())
+            if not (horizon_ms and (has_input or self.task.next_due_ms <= horizon_ms)):
+                return None
+        return room, horizon_ms
+
+    def _is_informed(self, now_ms: int) -> bool:
+        cursors = (cursor for job in self.waits_for for cursor in job.inputs.values())
+        return all(each.caught_up or each.read_until_ms > now_ms - _SLACK_MS for each in cursors)

@@ -2,8 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Protocol
 
 from schemas.topics import Topic
+
+
+class _Sized(Protocol):
+    @property
+    def partitions(self) -> int: ...
 
 
 @dataclass(frozen=True)
@@ -12,3 +18,16 @@ class Layout:
     """The count that all of Belfry's own topics share."""
     names: Mapping[Topic, str]
     counts: Mapping[Topic, int]
+    """How many partitions each is written to. Any that were added to our own stay empty."""
+
+    @classmethod
+    def of(
+        cls, partitions: int, names: Mapping[Topic, str], existing: Mapping[str, _Sized]
+    ) -> "Layout":
+        counts = {
+            topic: existing[name].partitions
+            if topic.any_size and name in existing
+            else topic.size or partitions
+            for topic, name in names.items()
+        }
+        return cls(partitions, names, counts)

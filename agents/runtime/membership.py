@@ -8,11 +8,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
-from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener
+from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, errors
 
 from agents.runtime import compat
-from agents.runtime.assignor import Bid, Hand, deal
-from agents.runtime.cluster import BROKER_ERRORS, Cluster, Place
+from agents.runtime.assignor import Bid, Hand, deal, differing_settings
+from agents.runtime.cluster import BROKER_ERRORS, REQUEST_TIMEOUT_MS, Cluster
+from agents.runtime.faults import Faults
 from agents.runtime.futures import together
 from agents.runtime.security import client_options
 from agents.runtime.transaction import Member
@@ -23,7 +24,11 @@ log = logging.getLogger(__name__)
 # Also how soon the others notice that a worker has come or gone.
 _HEARTBEAT_MS = 200
 _REBALANCE_TIMEOUT_MS = 30_000
-_LEAVE_TIMEOUT_S = 3
+_LEAVE_TIMEOUT_S = 2
+_OTHER_RELEASE = (
+    "The group has workers of a release that cannot run beside this one, so this worker takes no "
+    "partitions. Stop them all, as CHANGELOG.md says."
+)
 
 
 class Deal(msgspec.Struct):
@@ -34,13 +39,13 @@ class Deal(msgspec.Struct):
     owners: list[int]
     """For each partition number, an index into `urls`."""
     transactional_ids: list[str]
+    differing_settings: list[str]
 
 
 @dataclass
 class Share:
     member: Member
     deal: Deal
-    inputs: list[Place]
     departed: set[str]
     """Transactional ids of workers that have left, and whose transactions may still be open."""
     revoked: asyncio.Event = field(default_factory=asyncio.Event)
@@ -49,7 +54,9 @@ class Share:
 class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
     """Both the listener and the assignor of a consumer that never fetches."""
 
-    name = "belfry"
+    # A broker admits only members that share a protocol. The number is the stored format's, so
+    # that releases which cannot read each other's records never run side by side.
+    name = "belfry-2"
 
     def __init__(
         self,
@@ -57,6 +64,7 @@ class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
         topics: Collection[str],
         bid: Bid,
         measure_lags: Callable[[], Awaitable[list[int]]],
+        faults: Faults,
     ) -> None:
         self.share: Share | None = None
         self._settings = settings
@@ -68,6 +76,8 @@ class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
         self._departed: set[str] = set()
         self._assigned = asyncio.Event()
         self._in_use = asyncio.Lock()
+        self._faults = faults
+        self._restart = asyncio.Event()
 
     @asynccontextmanager
     async def hold(self) -> AsyncIterator[Share]:
@@ -80,8 +90,13 @@ class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
     def ask_for_new_deal(self) -> None:
         compat.request_rejoin(self._consumer)
 
-    async def run(self) -> None:
-        while True:
+    def restart(self) -> None:
+        """Leave the group, and join again on new connections."""
+        self._restart.set()
+
+    async def run(self, may_join: asyncio.Event) -> None:
+        while await may_join.wait():
+            self._restart.clear()
             self._consumer = AIOKafkaConsumer(
                 **client_options(self._settings),
                 group_id=self._settings.group,
@@ -91,13 +106,15 @@ class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
                 session_timeout_ms=int(self._settings.session_timeout),
                 heartbeat_interval_ms=_HEARTBEAT_MS,
                 rebalance_timeout_ms=_REBALANCE_TIMEOUT_MS,
-                metadata_max_age_ms=30_000,  # How soon an input's new partitions are noticed.
+                request_timeout_ms=REQUEST_TIMEOUT_MS,
                 consumer_timeout_ms=60_000,
             )
             try:
                 await self._consumer.start()
                 self._consumer.subscribe(list(self._topics), listener=self)
-                await together([self._poll(), self._watch()])
+                await together([self._poll(), self._watch(), self._until_restart()])
+            except errors.InconsistentGroupProtocolError:
+                self._faults.report("group_refused", "", _OTHER_RELEASE, blocks_codes=True)
             except BROKER_ERRORS as error:
                 log.warning("Lost the consumer group, and will join it again: %s", error)
             finally:
@@ -112,6 +129,10 @@ class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
     async def _watch(self) -> None:
         await asyncio.wait([compat.coordination_task(self._consumer)])
         raise ConnectionError("the group client has stopped")
+
+    async def _until_restart(self) -> None:
+        await self._restart.wait()
+        raise ConnectionError("this worker has left it")
 
     async def _leave(self) -> None:
         member_id = compat.group_membership(self._consumer)[1] if self._deal else ""
@@ -146,8 +167,14 @@ class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
         self._consumer.pause(*assigned)
         member = Member(self._settings.group, *compat.group_membership(self._consumer))
         self._bid.owned, self._bid.generation = self._deal.hand.active, member.generation
-        self.share = Share(member, self._deal, [Place(*each) for each in assigned], self._departed)
+        self.share = Share(member, self._deal, self._departed)
         self._assigned.set()
+        self._faults.clear("group_refused", "")
+        if names := ", ".join(self._deal.differing_settings):
+            cause = f"Workers differ in these settings, so results depend on the worker: {names}"
+            self._faults.report("settings_differ", "", cause)
+        else:
+            self._faults.clear("settings_differ", "")
         if self._bid.url not in self._deal.urls:  # A static member, back at another address.
             self.ask_for_new_deal()
 
@@ -167,10 +194,11 @@ class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
             [bid.url for bid in bids.values()],
             [owners[p] for p in range(partitions)],
             [bid.transactional_id for bid in bids.values()],
+            differing_settings(bids.values()),
         )
 
         def inputs(member: str) -> list[tuple[str, list[int]]]:
-            # By each member's own topics, which may be a later release's, and of any size.
+            # For Kafka's tools. A worker finds its inputs itself, as topics come and go.
             active, topics = set(hands[member].active), members[member].subscription
             numbers = ((topic, cluster.partitions_for_topic(topic) or ()) for topic in topics)
             return [(topic, [n for n in own if n % partitions in active]) for topic, own in numbers]

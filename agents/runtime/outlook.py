@@ -3,7 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
-from agents.runtime.partition import NEVER_MS
+from agents.runtime.batch import NEVER_MS
+from agents.runtime.faults import Faults
 from schemas.topics import Topic
 
 
@@ -21,20 +22,35 @@ class Mirror(Protocol):
 class Outlook:
     """The runtime keeps this current. On the simulator, nothing is ever behind."""
 
-    def __init__(self, mirror: Mirror | None = None) -> None:
+    def __init__(self, mirror: Mirror, faults: Faults) -> None:
         self.mirror = mirror
+        self.has_mirror = False
+        """Whether the mirror has been read to its end at least once."""
+        self.faults = faults
         self.watched: Sequence[Topic] = ()
         """Inputs that `has_settled` vouches for, in the order that a record passes through them."""
         self.share = 1.0
         """The fraction of all partitions that this worker owns, and so of any shared budget."""
+        self.commit_ms = 0
+        """About how long a commit takes, at worst."""
         self.settled_ms = NEVER_MS
+        self.fresh_until_ms = NEVER_MS
         self.ask: Callable[[int], None] = lambda at_ms: None
 
     def has_settled(self, at_ms: int) -> bool:
         """Whether all that had reached the mirror and the watched topics by then has taken effect.
 
-        If that is not known yet, the runtime starts to find out.
+        That holds across the group, and counts what is behind an open transaction. If it is not
+        known yet, the runtime starts to find out.
         """
         if at_ms > self.settled_ms:
             self.ask(at_ms)
         return at_ms <= self.settled_ms
+
+    def horizon_ms(self, now_ms: int) -> int:
+        """Work that came before this time may run now, knowing all that came before it.
+
+        Each check lets work run only for a moment, so a long backlog sees later changes too.
+        """
+        self.has_settled(now_ms + 1)
+        return self.settled_ms if now_ms < self.fresh_until_ms else 0

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from agents.runtime.checkpoints import check_partitions
 from agents.runtime.cluster import TopicInfo
 from schemas.errors import BelfryError
 from schemas.settings import KafkaSettings, Settings
@@ -45,8 +46,15 @@ def topic_names(settings: Settings, topics: Sequence[Topic]) -> dict[Topic, str]
 
 
 def partition_count(
-    settings: Settings, names: Mapping[Topic, str], existing: Mapping[str, TopicInfo]
+    settings: Settings,
+    names: Mapping[Topic, str],
+    existing: Mapping[str, TopicInfo],
+    recorded: int | None = None,
 ) -> int:
+    """`recorded` is the count that the stored state was written for."""
+    if recorded:
+        check_partitions(recorded, settings.kafka.partitions or recorded)
+        return recorded
     own = [name for topic, name in names.items() if not topic.public and not topic.size]
     found = [existing[name].partitions for name in own if name in existing]
     if count := settings.kafka.partitions or next(iter(found), None):

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple, TypeVar
 
-from agents.runtime.batch import Batch
+from agents.runtime.batch import Batch, SliceTooLong
 from agents.runtime.job import Job
 from schemas.errors import Unavailable
 
@@ -19,7 +19,8 @@ class _Caller(NamedTuple):
 
 
 class Pool:
-    def __init__(self, call: Callable[[Job, Callable[[Batch], Any]], Awaitable[Any]]) -> None:
+    def __init__(self, call: Callable[[Job, Callable[[Batch], Any], bool], Awaitable[Any]]) -> None:
+        """`call` takes a job, a step, and whether the step can be cut short and split."""
         self._call = call
         self._gathering: dict[tuple[Job, Step], list[_Caller]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
@@ -43,12 +44,21 @@ class Pool:
             if self._gathering.get((job, step)) is callers:
                 del self._gathering[job, step]
 
+        items: list[Any] = []
+        done: list[Any] = []
+        size = job.task.agent.batch_size
+
         def run(batch: Batch) -> list[Any]:
             stop_gathering()  # Only now, so that those who came during a commit go together.
-            return step(batch, [item for caller in callers for item in caller.items])
+            items[:] = [item for caller in callers for item in caller.items]
+            return step(batch, items[len(done) : len(done) + size])
 
         try:
-            results = iter(await self._call(job, run))
+            while not items or len(done) < len(items):
+                try:
+                    done += await self._call(job, run, size > 1)
+                except SliceTooLong:
+                    size = max(1, min(size, len(items)) // 8)
         except Exception as error:  # noqa: BLE001 - it belongs to a caller, and is passed on.
             stop_gathering()
             for caller in callers:
@@ -57,6 +67,7 @@ class Pool:
                 elif not caller.answer.done():
                     caller.answer.set_exception(error)
         else:
+            results = iter(done)
             for caller in callers:
                 own = [next(results) for _ in caller.items]
                 if not caller.answer.done():

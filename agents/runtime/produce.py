@@ -3,10 +3,19 @@
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import zip_longest
+from typing import NamedTuple
 
 from agents.runtime import compat
 from agents.runtime.batch import Outgoing
-from agents.runtime.cluster import REQUEST_TIMEOUT_MS, Cluster, Place, by_topic, check
+from agents.runtime.cluster import (
+    REQUEST_TIMEOUT_MS,
+    TOO_LARGE,
+    BatchTooLarge,
+    Cluster,
+    Place,
+    by_topic,
+    check,
+)
 from agents.runtime.futures import together
 from schemas.times import now_ms
 
@@ -26,32 +35,47 @@ class Producer:
     sequences: dict[Place, int] = field(default_factory=dict)
 
 
+class Written(NamedTuple):
+    end: int
+    """The offset after the partition's last record."""
+    at_ms: int
+    """The broker's time, if the topic has it stamp the records."""
+
+
 async def produce(
-    cluster: Cluster, records: Mapping[Place, Iterable[Outgoing]], producer: Producer | None = None
-) -> dict[Place, int]:
-    """Return the offset after each partition's last record."""
-    ends: dict[Place, int] = {}
+    cluster: Cluster,
+    records: Mapping[Place, Iterable[Outgoing]],
+    producer: Producer | None = None,
+    batch_bytes: Mapping[str, int] | None = None,
+) -> dict[Place, Written]:
+    """`batch_bytes` gives the topics that take only smaller batches than usual."""
+    ends: dict[Place, Written] = {}
 
     async def write(node: int, own: dict[Place, Iterable[Outgoing]]) -> None:
-        for request in _requests(own, producer):
+        for request in _requests(own, producer, batch_bytes or {}):
             rows = by_topic({place: (place.partition, each[0]) for place, each in request.items()})
             name = producer and producer.transactional_id
             message = compat.ProduceRequest(name, _ALL_REPLICAS, REQUEST_TIMEOUT_MS, rows)
             for topic, partitions in (await cluster.send(node, message, "produce")).topics:
-                for partition, code, offset, *_ in partitions:
-                    place = Place(topic, partition)
-                    check(code, place)
-                    ends[place] = offset + request[place][1]
+                for partition, code, offset, at_ms, *_ in partitions:
+                    batch, count = request[place := Place(topic, partition)]
+                    if code in TOO_LARGE:
+                        raise BatchTooLarge(code, topic, len(batch), count)
+                    check(code, place, "write")
+                    ends[place] = Written(offset + count, at_ms)
 
     await together(write(node, own) for node, own in cluster.by_leader(records).items())
     return ends
 
 
 def _requests(
-    records: dict[Place, Iterable[Outgoing]], producer: Producer | None
+    records: dict[Place, Iterable[Outgoing]], producer: Producer | None, limits: Mapping[str, int]
 ) -> Iterator[dict[Place, tuple[bytearray, int]]]:
     """Kafka takes one batch per partition in a request."""
-    batches = [_batches(place, own, producer) for place, own in records.items()]
+    batches = [
+        _batches(place, own, producer, limits.get(place.topic, BATCH_BYTES))
+        for place, own in records.items()
+    ]
     for layer in zip_longest(*batches):
         request, size = {}, 0
         for place, batch in zip(records, layer, strict=True):
@@ -65,12 +89,12 @@ def _requests(
 
 
 def _batches(
-    place: Place, records: Iterable[Outgoing], producer: Producer | None
+    place: Place, records: Iterable[Outgoing], producer: Producer | None, max_bytes: int
 ) -> Iterator[tuple[bytearray, int]]:
     at_ms, remaining = now_ms(), iter(records)
     first = next(remaining, None)
     while first:
-        builder = compat.DefaultRecordBatchBuilder(2, 0, bool(producer), -1, -1, -1, BATCH_BYTES)
+        builder = compat.DefaultRecordBatchBuilder(2, 0, bool(producer), -1, -1, -1, max_bytes)
         append, size = builder.append, 1
         append(0, at_ms, *first)
         first = None

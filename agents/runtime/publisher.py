@@ -7,7 +7,8 @@ from contextlib import AsyncExitStack, suppress
 from typing import Self
 
 from agents.runtime.batch import NO_HEADERS, Outgoing
-from agents.runtime.cluster import BROKER_ERRORS, Cluster, Place
+from agents.runtime.checkpoints import recorded_partitions
+from agents.runtime.cluster import BROKER_ERRORS, Cluster, Place, TopicInfo
 from agents.runtime.futures import resolve
 from agents.runtime.produce import produce
 from schemas.errors import Unavailable
@@ -19,7 +20,7 @@ from schemas.topics import Topic
 PATIENCE_S = 5.0
 _RETRY_S = 0.2
 
-_Queued = defaultdict[str, list[tuple[int, Outgoing]]]
+_Queued = defaultdict[Topic, list[tuple[int, Outgoing]]]
 
 
 class Publisher:
@@ -33,7 +34,8 @@ class Publisher:
         self._writer: asyncio.Task[None] | None = None
         self._connection = AsyncExitStack()
         self._cluster: Cluster | None = None
-        self._counts: dict[str, int] = {}
+        self._described: dict[str, TopicInfo] = {}
+        self._recorded_partitions: int | None = None
 
     async def __aenter__(self) -> Self:
         return self
@@ -57,7 +59,7 @@ class Publisher:
         )
 
     async def _enqueue(self, topic: Topic, records: list[tuple[int, Outgoing]]) -> None:
-        self._queued[topic.name_in(self._settings)] += records
+        self._queued[topic] += records
         self._waiting.append(written := asyncio.get_running_loop().create_future())
         if not self._writer or self._writer.done():
             self._writer = asyncio.create_task(self._write_all())
@@ -94,18 +96,24 @@ class Publisher:
         if not self._cluster:
             connecting = Cluster.connect(self._settings.kafka)
             self._cluster = await self._connection.enter_async_context(connecting)
-        if unknown := queued.keys() - self._counts.keys():
-            described = await self._cluster.describe(unknown)
-            self._counts |= {name: info.partitions for name, info in described.items()}
+        names = {topic: topic.name_in(self._settings) for topic in queued}
+        if unknown := set(names.values()) - self._described.keys():
+            self._described |= await self._cluster.describe(unknown)
         placed: defaultdict[Place, list[Outgoing]] = defaultdict(list)
-        for name, records in queued.items():
-            if name not in self._counts:
+        for topic, records in queued.items():
+            if not (info := self._described.get(name := names[topic])):
                 raise Unavailable(f"The topic {name} does not exist. A worker creates it.")
-            lists = [placed[Place(name, number)] for number in range(self._counts[name])]
+            count = topic.size or info.partitions
+            if not (topic.any_size or topic.size):  # Someone may have added partitions by hand.
+                self._recorded_partitions = self._recorded_partitions or await recorded_partitions(
+                    self._cluster, self._settings
+                )
+                count = self._recorded_partitions or count
+            lists = [placed[Place(name, number)] for number in range(count)]
             for hashed, record in records:
                 lists[hashed % len(lists)].append(record)
         await produce(self._cluster, {place: own for place, own in placed.items() if own})
 
     async def _disconnect(self) -> None:
-        self._cluster, self._counts = None, {}
+        self._cluster, self._described = None, {}
         await self._connection.aclose()

@@ -3,27 +3,40 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 from time import monotonic
 from typing import Any, TypeVar
 
 from agents.runtime.admin import ensure_topics
-from agents.runtime.agent import Agent, tables_of, topics_of
+from agents.runtime.agent import Agent, Lane, tables_of, topics_of
 from agents.runtime.assignor import Bid
 from agents.runtime.batch import Batch
-from agents.runtime.cluster import BROKER_ERRORS, Cluster
-from agents.runtime.faults import FaultWatch
+from agents.runtime.clock import ClockMonitor
+from agents.runtime.cluster import (
+    BROKER_ERRORS,
+    FENCED,
+    BatchTooLarge,
+    Cluster,
+    Refused,
+    TopicInfo,
+    TopicRefused,
+)
+from agents.runtime.faults import EVENT_S
 from agents.runtime.follower import survey
 from agents.runtime.futures import together
 from agents.runtime.gauges import Gauges, measure
+from agents.runtime.inputs import TopicsChanged
 from agents.runtime.job import Job
 from agents.runtime.layout import Layout
 from agents.runtime.lookout import Lookout
 from agents.runtime.membership import Membership, Share
+from agents.runtime.open_files import files_for_tables
 from agents.runtime.outlook import Outlook
+from agents.runtime.settings_digest import shared_settings
 from agents.runtime.term import Site, Term
+from agents.runtime.topic_holds import TopicHolds
 from agents.runtime.transaction import Transactions
 from schemas.errors import Unavailable
 from schemas.settings import Settings
@@ -31,7 +44,7 @@ from schemas.times import now_ms
 from schemas.topics import Topic
 from tables.directory import StateDirectory
 from tables.rocks import Disk
-from tables.table import Table
+from tables.table import Corrupted, Table
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +52,8 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _TRANSACTION_TIMEOUT_MS = 10_000
-_STUCK_S = 120
+_STUCK_S, _STALLED_S = 120, 8
+_REJOIN_S = 2
 _VIEW_PATIENCE_S = 3
 _RETRY_S = (0.05, 0.2, 0.5, 1.0)
 
@@ -66,26 +80,38 @@ class Runtime:
         self._transactional_id = f"{settings.kafka.group}-{self._directory.worker_id}"
         self._site: Site | None = None
         self._membership: Membership | None = None
-        self._fatal: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._holds = TopicHolds(outlook.faults)
         self._failures = self._commits = self._recoveries = 0
 
     async def run(self) -> None:
         """Work until cancelled, then commit and hand over. Broker errors never end it."""
-        with closing(self._directory), closing(Disk(self._directory.tables)) as disk:
+        settings, outlook = self._settings, self.outlook
+        open_files = files_for_tables() // len(tables_of(self.agents))
+        disk = Disk(self._directory.tables, open_files, self._on_corruption)
+        with closing(self._directory), closing(disk):
             layout = await self._prepare()
-            lookout = Lookout(self._settings.kafka, layout, self.outlook)
-            site = self._site = Site(
-                self.doorbells, layout, disk, FaultWatch(), self._ask_for_new_deal, lookout
+            lookout = Lookout(settings.kafka, layout, outlook)
+            inputs = [layout.names[topic] for agent in self.agents for topic in agent.inputs]
+            bid = Bid(self.url, self._transactional_id, [0] * layout.partitions)
+            bid.settings = shared_settings(settings)
+            membership = Membership(settings.kafka, inputs, bid, self._lags, outlook.faults)
+            clock = ClockMonitor(settings, outlook.faults, membership.restart)
+            site = Site(
+                settings,
+                self.doorbells,
+                layout,
+                disk,
+                outlook,
+                self._holds,
+                membership.ask_for_new_deal,
+                lookout,
             )
-            inputs = [site.layout.names[topic] for agent in self.agents for topic in agent.inputs]
-            bid = Bid(self.url, self._transactional_id, [0] * site.layout.partitions)
-            self._membership = Membership(self._settings.kafka, inputs, bid, self._lags)
+            self._site, self._membership = site, membership
             # The terms outlive the membership, whose last act is to ask for a final commit.
-            terms = asyncio.create_task(self._serve_terms(site, self._membership))
+            terms = asyncio.create_task(self._serve_terms(site, membership))
             try:
-                await together(
-                    [self._membership.run(), lookout.run(), asyncio.shield(terms), self._fatal]
-                )
+                chores = membership.run(clock.is_right), clock.run(), lookout.run()
+                await together([*chores, asyncio.shield(terms)])
             finally:
                 terms.cancel()
                 await asyncio.wait([terms])
@@ -95,14 +121,25 @@ class Runtime:
             try:
                 await term.scheduler.take_turn(agent)
             except Exception as error:  # noqa: BLE001 - Faust would restart the agent and go on.
-                term.scheduler.closed = True
-                if not self._fatal.done():
-                    self._fatal.set_exception(error)
+                term.fail(error)
 
     @property
     def ready(self) -> bool:
-        """In the group, and able to answer for at least the urgent part of its share."""
-        return bool(self.term and self.term.open)
+        return not self.why_not_ready
+
+    @property
+    def why_not_ready(self) -> str | None:
+        """What keeps this worker from sending codes. A provider's outage is not this worker's."""
+        for fault in self.outlook.faults.active():
+            if fault.blocks_codes:
+                return fault.cause
+        if not (self.term and self.term.open):
+            return "Waiting for Kafka, or for the group to share out its work"
+        since = self.term.scheduler.uncommitted_since
+        if since and monotonic() - since > _STALLED_S:
+            return "Kafka does not answer"
+        urgent = (job.task for job in self.term.jobs.values() if job.task.agent.lane is Lane.URGENT)
+        return None if all(task.restored for task in urgent) else "Restoring users from Kafka"
 
     @property
     def stuck(self) -> bool:
@@ -195,27 +232,59 @@ class Runtime:
                 async with Cluster.connect(self._settings.kafka) as cluster:
                     await cluster.describe([])
                     self._directory.check_cluster(cluster.id)
-                    layout = await ensure_topics(cluster, self._settings, topics_of(self.agents))
-                    topics = await cluster.describe(layout.names.values())
+                    return await ensure_topics(cluster, self._settings, topics_of(self.agents))
             except BROKER_ERRORS as error:
                 await self._back_off(error)
-            else:
-                tables = tables_of(self.agents)
-                self._directory.adopt(
-                    {t.name: topics[layout.names[t.changelog]].id for t in tables}
-                )
-                return layout
 
     async def _serve_terms(self, site: Site, membership: Membership) -> None:
         while True:
+            share = None
             try:
                 async with Cluster.connect(self._settings.kafka) as cluster:
                     # Before waiting for the group, so that our own open transaction ends at once.
                     transactions = await self._open_transactions(cluster, self._transactional_id)
                     async with membership.hold() as share:
-                        await self._serve(Term(site, share, cluster, transactions), cluster, share)
+                        topics = await self._review_topics(site, cluster)
+                        term = Term(site, share, cluster, transactions, topics)
+                        await self._serve(term, cluster, share)
+            except Corrupted:
+                pass  # It has been reported, and the next term rebuilds the table.
+            except TopicsChanged as change:
+                log.info("Starting afresh: %s", change.args[0])
+            except BatchTooLarge as refusal:
+                self._holds.too_large(refusal.topic, refusal.size, refusal.records)
+            except TopicRefused as refusal:
+                cause = f"Kafka refuses to let Belfry {refusal.access} a topic: {refusal.args[0]}"
+                self._holds.hold(refusal.access, refusal.topic, cause)
+                await asyncio.sleep(_RETRY_S[0])
             except BROKER_ERRORS as error:
                 await self._back_off(error)
+                if share and isinstance(error, Refused) and error.code in FENCED:
+                    # Another term with this share would only be refused again.
+                    with suppress(TimeoutError):
+                        await asyncio.wait_for(share.revoked.wait(), _REJOIN_S)
+                    if not share.revoked.is_set():
+                        membership.restart()
+                        await share.revoked.wait()
+
+    async def _review_topics(self, site: Site, cluster: Cluster) -> dict[str, TopicInfo]:
+        """Describe the topics, and discard any copy that cannot be built on."""
+        names = site.layout.names.values()
+        topics = await cluster.describe(names, skip_denied=True)
+        self._holds.set_missing([name for name in names if name not in topics])
+        logs = {table.name: site.layout.names[table.changelog] for table in tables_of(self.agents)}
+        ids = {table: topics[name].id for table, name in logs.items() if name in topics}
+        for table in self._directory.adopt(ids, site.disk.discard):
+            cause = f"{logs[table]} was deleted and made again. What the old topic held is lost."
+            self.outlook.faults.report("state_rebuilt", table, cause, for_s=EVENT_S)
+        site.disk.discard_corrupted()
+        return topics
+
+    def _on_corruption(self, error: Corrupted) -> None:
+        cause = f"{error} It is being rebuilt from its changelog."
+        self.outlook.faults.report("state_rebuilt", error.table, cause, for_s=EVENT_S)
+        if self.term:
+            self.term.fail(error)
 
     async def _serve(self, term: Term, cluster: Cluster, share: Share) -> None:
         async def work() -> None:
@@ -234,7 +303,7 @@ class Runtime:
         finally:
             self.term = None
             self._commits += term.commits
-            if term.started:
+            if term.commits:
                 self._failures = 0
             revoked.cancel()
             working.cancel()
@@ -251,22 +320,22 @@ class Runtime:
         layout, tables = self._site.layout, tables_of(self.agents)
         lags = [0] * layout.partitions
         async with Cluster.connect(self._settings.kafka) as cluster:
-            await cluster.describe(layout.names[table.changelog] for table in tables)
-            for copy in await survey(cluster, layout, self._site.disk, tables, range(len(lags))):
-                # A derived table always trails a little, and no agent waits for it.
-                lags[copy.place.partition] += copy.lag // (100 if copy.table.derived else 1)
+            await self._review_topics(self._site, cluster)
+            with suppress(Corrupted):
+                numbers = range(len(lags))
+                for copy in await survey(cluster, layout, self._site.disk, tables, numbers):
+                    # A derived table always trails a little, and no agent waits for it.
+                    lags[copy.place.partition] += copy.lag // (100 if copy.table.derived else 1)
         return lags
 
-    def _ask_for_new_deal(self) -> None:
-        assert self._membership
-        self._membership.ask_for_new_deal()
-
     async def _back_off(self, error: Exception) -> None:
-        log.warning(
-            "Kafka at %s: %s. Trying again.",
-            self._settings.kafka.bootstrap,
-            str(error) or "timeout",
+        cause = (
+            f"Kafka at {self._settings.kafka.bootstrap}: {str(error) or 'timeout'}. Trying again."
         )
+        if self._failures < len(_RETRY_S):
+            log.warning(cause)
+        else:
+            self.outlook.faults.report("kafka_failing", "", cause, for_s=15)
         await asyncio.sleep(_RETRY_S[min(self._failures, len(_RETRY_S) - 1)])
         self._failures += 1
         self._recoveries += 1

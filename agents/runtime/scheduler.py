@@ -3,7 +3,7 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from contextlib import asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from math import inf
 from time import monotonic
 from typing import Any
@@ -17,6 +17,8 @@ _TURN_S = 0.015
 _COMPANY_S = 0.025
 _LINGER_S = {Lane.URGENT: 0.0, Lane.BULK: 0.4}
 _BULK_SHARE_S = 0.04
+# Codes wait for as long as a commit takes to write.
+_COMMIT_BYTES = 16 << 20
 _TIMER_TICK_S, _BLOCKED_TICK_S = 0.1, 0.005
 # A fetch or a request needs several passes of the loop to get from its socket to its handler.
 _PASSES_BETWEEN_SLICES = 12
@@ -36,6 +38,7 @@ class Scheduler:
         self._uncommitted, self._urgent = asyncio.Event(), asyncio.Event()
         self._any_blocked = asyncio.Event()
         self._commit_by = inf
+        self._bytes = 0
 
     def offer(self, job: Job) -> None:
         """The job may have something to do."""
@@ -44,21 +47,27 @@ class Scheduler:
             self._doorbells[job.task.agent].set()
 
     async def take_turn(self, agent: Agent[Any]) -> None:
-        async with self.exclusive if agent.lane is Lane.URGENT else self.bulk_turn():
+        async with self.turn(agent):
             ready, until = self._ready[agent], monotonic() + _TURN_S
             while ready and not self.closed and monotonic() < until:
                 job = next(iter(ready))
                 del ready[job]
+                bytes_before = job.task.partition.uncommitted_bytes
                 if job.step(now_ms()):
                     # Only offsets have moved if it read nothing but markers.
                     lane = agent.lane if job.task.partition.dirty else Lane.BULK
-                    self.work_done(agent.linger_s or _LINGER_S[lane])
+                    self._bytes += job.task.partition.uncommitted_bytes - bytes_before
+                    is_full = self._bytes > _COMMIT_BYTES
+                    self.work_done(0 if is_full else agent.linger_s or _LINGER_S[lane])
                     self.offer(job)
                 else:
                     self._blocked[job] = None
                     self._any_blocked.set()
             if ready and not self.closed:
                 self._doorbells[agent].set()
+
+    def turn(self, agent: Agent[Any]) -> AbstractAsyncContextManager[None]:
+        return self.exclusive if agent.lane is Lane.URGENT else self.bulk_turn()
 
     @asynccontextmanager
     async def bulk_turn(self) -> AsyncIterator[None]:
@@ -89,7 +98,7 @@ class Scheduler:
             while self._bulk.locked() and monotonic() < bulk_until:
                 await asyncio.sleep(0.001)
             async with self.exclusive:
-                began, self._commit_by = monotonic(), inf
+                began, self._commit_by, self._bytes = monotonic(), inf, 0
                 self._uncommitted.clear()
                 self._urgent.clear()
                 if not self.closed:  # A commit that failed must never be tried again.
@@ -109,7 +118,8 @@ class Scheduler:
     async def watch_blocked(self) -> None:
         while await self._any_blocked.wait():
             await asyncio.sleep(_BLOCKED_TICK_S)
-            for job in [job for job in self._blocked if job.room()]:
+            at_ms = now_ms()
+            for job in [j for j in self._blocked if not j.has_work(at_ms) or j.can_run(at_ms)]:
                 del self._blocked[job]
                 self.offer(job)
             if not self._blocked:

@@ -6,12 +6,13 @@ from itertools import count
 from typing import Any, TypeVar
 
 from agents.runtime.agent import Agent, tables_of, topics_of
-from agents.runtime.batch import Batch, Outgoing
-from agents.runtime.faults import FaultWatch
+from agents.runtime.batch import NEVER_MS, Batch, Outgoing
+from agents.runtime.faults import Faults
+from agents.runtime.intake import Origin
 from agents.runtime.layout import Layout
 from agents.runtime.outlook import Mirror
-from agents.runtime.partition import NEVER_MS, Partition
-from agents.runtime.task import Origin, Task
+from agents.runtime.partition import Partition
+from agents.runtime.task import Task
 from schemas.topics import Topic
 from tables.store import MemoryStore, PlainRecord, Position
 
@@ -27,8 +28,10 @@ class Simulator:
         partitions: int = 1,
         start_ms: int = 0,
         mirror: Mirror | None = None,
+        faults: Faults | None = None,
     ) -> None:
         self.now_ms = start_ms
+        self.faults = faults or Faults()
         self._mirror = mirror
         if mirror:
             for key, value in mirror.missing():
@@ -36,12 +39,11 @@ class Simulator:
         self._views = {table.changelog: table for table in tables_of(agents) if table.derived}
         topics = topics_of(agents)
         layout = Layout(partitions, {t: t.name for t in topics}, dict.fromkeys(topics, partitions))
-        self.partitions = [Partition(layout, number) for number in range(partitions)]
+        self.partitions = [Partition(layout, number, self.faults) for number in range(partitions)]
         for partition in self.partitions:
             for table in tables_of(agents):
                 partition.attach(table, MemoryStore())
-        faults = FaultWatch()
-        self._tasks = [Task(agent, each, faults) for agent in agents for each in self.partitions]
+        self._tasks = [Task(agent, each) for agent in agents for each in self.partitions]
         self._readers = {
             Origin(topic, task.partition.number): task
             for task in self._tasks
@@ -52,9 +54,10 @@ class Simulator:
         self._offsets = count()
         self._running = False
 
-    def publish(self, topic: Topic, *values: bytes, partition: int = 0) -> None:
+    def publish(self, topic: Topic, *values: bytes, partition: int = 0, age_ms: int = 0) -> None:
         """Deliver the values as one batch, and run until nothing more is to be done now."""
-        records = [PlainRecord(next(self._offsets), self.now_ms, None, value) for value in values]
+        at_ms = self.now_ms - age_ms
+        records = [PlainRecord(next(self._offsets), at_ms, None, value) for value in values]
         self._unread.append((Origin(topic, partition), records))
         self._run()
 
@@ -98,15 +101,16 @@ class Simulator:
     def _step(self) -> Task | None:
         for index, (origin, records) in enumerate(self._unread):
             task = self._readers[origin]
-            if room := task.agent.room():
-                taken, records[:] = records[:room], records[room:]
+            if task.restored and (room := task.room(self.now_ms)):
+                taken = records[:room]
+                del records[: len(taken) - len(task.consume(origin, taken, self.now_ms))]
                 if not records:
                     del self._unread[index]
-                task.consume(origin, taken, self.now_ms)
                 return task
         for task in self._tasks:
-            if task.next_due_ms <= self.now_ms and (room := task.agent.room()):
-                task.fire_timers(self.now_ms, room)
+            is_due = task.next_due_ms <= self.now_ms and task.restored
+            if is_due and (room := task.room(self.now_ms)):
+                task.fire_timers(self.now_ms, room, self.now_ms)
                 return task
         return None
 

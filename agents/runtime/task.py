@@ -1,24 +1,30 @@
-"""One agent on one partition: decodes, places and isolates records so that none can stop it."""
+"""One agent on one partition: sizes its slices, and keeps any failure from spreading.
+
+A slice that raises is run again one record at a time. What then happens to a record, or to a
+timer, depends on what it raises:
+
+- `Invalid`, or an error of the agent's own: it becomes a dead letter. A timer also fires again.
+- The same error of the agent's own for most records: the release is at fault, so the task pauses.
+- `Blocked`, or `Unavailable` from a record: the task pauses, and the record stays in Kafka.
+- `Unavailable` from a timer: that timer alone fires again later.
+"""
 
 import logging
 import traceback
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from functools import partial
-from itertools import compress
-from typing import Any, NamedTuple, TypeVar
+from time import monotonic
+from typing import Any, TypeVar
 
-import msgspec
-
-from agents.runtime.agent import EVERYWHERE, Agent
-from agents.runtime.batch import NO_HEADERS, Batch
-from agents.runtime.faults import FaultWatch
-from agents.runtime.partition import NEVER_MS, Partition
-from schemas.dead_letters import MAX_PAYLOAD_BYTES, Code, DeadLetter, Failure, printable
-from schemas.errors import AgentFailed, Invalid, Malformed, TooLarge
-from schemas.ids import partitions_of
-from schemas.times import HOUR_MS, rfc3339
-from schemas.topics import DEAD_LETTERS, Topic
+from agents.runtime.agent import Agent, Lane
+from agents.runtime.batch import NEVER_MS, SLICE_S, Batch, Blocked, SliceTooLong
+from agents.runtime.failure_rate import DISTINCT_FAILURES, FailureRate
+from agents.runtime.faults import error_summary
+from agents.runtime.intake import Intake, Origin
+from agents.runtime.partition import Partition
+from schemas.errors import AgentFailed, Invalid, Unavailable
+from schemas.times import HOUR_MS, SECOND_MS
 from tables.store import PlainRecord, Record
 from tables.table import StorageError
 
@@ -28,24 +34,23 @@ T = TypeVar("T", Record, bytes)
 """A record, or a timer's key."""
 
 FAILED_TIMER_RETRY_MS = HOUR_MS
-_MAX_KEY_BYTES = 4096
-_CODES: dict[type[Exception], Code] = {
-    Malformed: "not_json",
-    TooLarge: "too_large",
-    AgentFailed: "agent_failed",
-}
-
-
-class Origin(NamedTuple):
-    topic: Topic
-    partition: int
+SLICE_BYTES = 4 << 20
+_BLOCKED_RETRY_MS, _FAILING_RETRY_MS = SECOND_MS // 2, 10 * SECOND_MS
+_WAITING_TIMER_RETRY_MS = 3 * SECOND_MS
+# No record is to blame for these.
+_FATAL = (StorageError, MemoryError)
 
 
 class Task:
-    def __init__(self, agent: Agent[Any], partition: Partition, faults: FaultWatch) -> None:
+    def __init__(self, agent: Agent[Any], partition: Partition) -> None:
         self.agent = agent
         self.partition = partition
-        self._faults = faults
+        self.paused_until_ms = 0
+        """Stays set after that time, until some work succeeds."""
+        self._name = f"{agent.source.name}[{partition.number}]"
+        self._intake = Intake(agent)
+        self._failures = FailureRate()
+        self._slice_size = agent.batch_size
         self._restored = False
 
     @property
@@ -57,142 +62,170 @@ class Task:
     def next_due_ms(self) -> int:
         return self.partition.next_due_ms(self.agent.timers) if self.agent.timers else NEVER_MS
 
-    def consume(self, origin: Origin, records: Sequence[Record], now_ms: int) -> None:
-        self._isolated(partial(self._feed, origin), origin, records, now_ms)
+    def room(self, now_ms: int) -> int:
+        """How many records or timers its next slice may hold."""
+        if now_ms < self.paused_until_ms:
+            return 0
+        try:
+            return min(self.agent.room(), self._slice_size)
+        except Exception as error:  # noqa: BLE001 - no hook may stop the worker.
+            self._pause(error_summary(error), now_ms, _FAILING_RETRY_MS)
+            return 0
 
-    def fire_timers(self, now_ms: int, limit: int) -> None:
-        assert self.agent.timers
-        keys = self.partition.take_due(self.agent.timers, now_ms, limit)
-        origin = Origin(self.agent.timers.table.changelog, self.partition.number)
-        self._isolated(self._wake, origin, keys, now_ms)
+    def consume(self, origin: Origin, records: Sequence[Record], now_ms: int) -> Sequence[Record]:
+        """Returns the records that it did not get to, which must be offered again."""
+        return self._run(partial(self._intake.feed, origin), origin, records, now_ms)
 
-    def _isolated(
+    def fire_timers(self, now_ms: int, limit: int, due_by_ms: int) -> None:
+        timers, first_due_ms = self.agent.timers, self.next_due_ms
+        assert timers
+        try:
+            keys = self.partition.take_due(timers, due_by_ms, limit)
+        except Unavailable as error:
+            return self._pause(str(error), now_ms, _BLOCKED_RETRY_MS)
+        origin = Origin(timers.table.changelog, self.partition.number)
+        if left := self._run(self._wake, origin, keys, now_ms):
+            self.partition.put_back(timers, first_due_ms, list(left))
+        return None
+
+    def _run(
         self,
         step: Callable[[Sequence[T], Batch], None],
         origin: Origin,
-        records: Sequence[T],
+        items: Sequence[T],
         now_ms: int,
-    ) -> None:
-        if not records:
-            return
+    ) -> Sequence[T]:
+        if len(items) < 2:
+            return self._run_singly(step, origin, items, now_ms)
+        began, bytes_before = monotonic(), self.partition.uncommitted_bytes
         try:
-            self.partition.apply(partial(step, records), now_ms)
-        except (StorageError, MemoryError):
+            self.partition.apply(partial(step, items), now_ms, can_shrink=True)
+        except SliceTooLong:
+            self._slice_size = max(1, len(items) // 8)
+            return items
+        except _FATAL:
             raise
-        except Exception as error:  # noqa: BLE001 - whatever went wrong, find the record behind it.
-            if len(records) == 1:
-                only = records[0]
-                culprit = PlainRecord(None, 0, None, only) if isinstance(only, bytes) else only
-                self._give_up(origin, culprit, error, now_ms)
+        except Exception:  # noqa: BLE001 - whatever went wrong, find the record behind it.
+            return self._run_singly(step, origin, items, now_ms)
+        self._passed(len(items), began, self.partition.uncommitted_bytes - bytes_before)
+        return ()
+
+    def _run_singly(
+        self,
+        step: Callable[[Sequence[T], Batch], None],
+        origin: Origin,
+        items: Sequence[T],
+        now_ms: int,
+    ) -> Sequence[T]:
+        ends_at = monotonic() + SLICE_S
+        for index, item in enumerate(items):
+            began, bytes_before = monotonic(), self.partition.uncommitted_bytes
+            if began > ends_at and self.partition.is_timed:
+                return items[index:]
+            try:
+                self.partition.apply(partial(step, [item]), now_ms)
+            except _FATAL:
+                raise
+            except Exception as error:  # noqa: BLE001 - see the top of this file.
+                if not self._set_aside(step, origin, items[index:], error, now_ms):
+                    return items[index:]
             else:
-                for record in records:
-                    self._isolated(step, origin, [record], now_ms)
-        else:
-            self._faults.passed(len(records))
+                self._passed(1, began, self.partition.uncommitted_bytes - bytes_before)
+        return ()
+
+    def _passed(self, count: int, began: float, written_bytes: int) -> None:
+        """Aim the next slice at the limits of time and size, going by this one."""
+        self._failures.passed(count)
+        took_s = monotonic() - began if self.partition.is_timed else 0
+        load = max(took_s / SLICE_S, written_bytes / SLICE_BYTES, 1e-9)
+        # A few records say little about many, since a slice has a fixed cost too.
+        if load > 1 or count == self._slice_size:
+            self._slice_size = max(1, min(int(count / load), 2 * count, self.agent.batch_size))
+        if self.paused_until_ms:
+            self.paused_until_ms, self._failures = 0, FailureRate()
+            self.partition.faults.clear("agent_paused", self._name)
+
+    def _set_aside(
+        self,
+        step: Callable[[Sequence[T], Batch], None],
+        origin: Origin,
+        items: Sequence[T],
+        error: Exception,
+        now_ms: int,
+    ) -> bool:
+        """Deal with the first item, which raised `error`. False if the task pauses instead."""
+        record = _as_record(items[0])
+        is_timer = record.offset is None
+        try:
+            if isinstance(error, Unavailable) and is_timer and not isinstance(error, Blocked):
+                self._wake_later(record, _WAITING_TIMER_RETRY_MS, now_ms)
+                return True
+            if isinstance(error, Unavailable):
+                raise error
+            if not isinstance(error, Invalid):
+                if self._is_release_at_fault(step, items, now_ms):
+                    cause = f"it fails on most records, with {error_summary(error)}"
+                    self._pause(cause, now_ms, _FAILING_RETRY_MS)
+                    return False
+                trace = "".join(traceback.format_tb(error.__traceback__))
+                log.error(
+                    "%s at %s offset %s\n%s", error_summary(error), origin, record.offset, trace
+                )
+                self._failures.failed(self._key_of(record))
+                error = AgentFailed(error_summary(error))
+            self.partition.apply(partial(self._intake.dead_letter, origin, record, error), now_ms)
+            if is_timer:  # The state that it guards is still there, and still needs it.
+                self._wake_later(record, FAILED_TIMER_RETRY_MS, now_ms)
+        except _FATAL:
+            raise
+        except Unavailable as obstacle:
+            self._pause(str(obstacle), now_ms, _BLOCKED_RETRY_MS)
+            return False
+        except Exception as fault:  # noqa: BLE001 - no hook may stop the worker.
+            self._pause(error_summary(fault), now_ms, _FAILING_RETRY_MS)
+            return False
+        return True
+
+    def _is_release_at_fault(
+        self, step: Callable[[Sequence[T], Batch], None], items: Sequence[T], now_ms: int
+    ) -> bool:
+        """Tries the next items too, keeping nothing, so that a bad release dead-letters few."""
+        failing = [self._key_of(_as_record(items[0]))]
+        for item in items[1:DISTINCT_FAILURES]:
+            try:
+                self.partition.rehearse(partial(step, [item]), now_ms)
+            except _FATAL:
+                raise
+            except (Invalid, Unavailable):
+                break
+            except Exception:  # noqa: BLE001 - that is what is being counted.
+                failing.append(self._key_of(_as_record(item)))
+            else:
+                break
+        return self._failures.would_be_too_high(failing)
+
+    def _pause(self, cause: str, now_ms: int, retry_ms: int) -> None:
+        self.paused_until_ms = now_ms + retry_ms
+        self.partition.faults.report(
+            "agent_paused",
+            self._name,
+            f"The agent of {self._name} is paused, and its input waits: {cause}",
+            for_s=retry_ms / 1000 + 5,
+            blocks_codes=self.agent.lane is Lane.URGENT,
+        )
 
     def _wake(self, keys: Sequence[bytes], batch: Batch) -> None:
         self.agent.on_timers(batch, list(keys))
 
-    def _feed(self, origin: Origin, records: Sequence[Record], batch: Batch) -> None:
-        records, items = self._decoded(origin, records, batch)
-        forwarded = origin.topic is self.agent.twin
-        if self.agent.twin and not forwarded:
-            records, items = self._placed(self.agent.twin, records, items, batch)
-        if items:
-            batch.arrivals_ms = partial(_arrivals_ms, records, forwarded, batch.now_ms)
-            self.agent.on_records(batch, items)
-
-    def _decoded(
-        self, origin: Origin, records: Sequence[Record], batch: Batch
-    ) -> tuple[Sequence[Record], list[Any]]:
-        with suppress(Invalid):
-            return records, self.agent.decode_all([record.value or b"" for record in records])
-        good, items = [], []
-        for record in records:
-            try:
-                items += self.agent.decode_all([record.value or b""])
-            except Invalid as error:
-                self._bury(origin, record, error, batch)
-            else:
-                good.append(record)
-        return good, items
-
-    def _placed(
-        self, twin: Topic, records: Sequence[Record], items: list[Any], batch: Batch
-    ) -> tuple[Sequence[Record], list[Any]]:
-        """Keep what belongs to this partition, and pass on the rest."""
-        count, here = self.partition.layout.partitions, self.partition.number
-        keys = self.agent.keys_of(items)
-        distinct = set(keys)
-        homes = partitions_of(distinct, count)
-        if homes.count(here) == len(homes) and EVERYWHERE not in distinct:
-            return records, items
-        home_of = dict(zip(distinct, homes, strict=True)) | {EVERYWHERE: -1}
-        stays = [home_of[key] == here for key in keys]
-        arrivals_ms = _arrivals_ms(records, False, batch.now_ms)
-        for record, key, arrived_ms in zip(records, keys, arrivals_ms, strict=True):
-            if (home := home_of[key]) != here:
-                outgoing = (arrived_ms.to_bytes(8), record.value, NO_HEADERS)
-                for number in range(count) if home < 0 else (home,):
-                    batch.outbox[twin, number].append(outgoing)
-        return list(compress(records, stays)), list(compress(items, stays))
-
-    def _give_up(self, origin: Origin, record: Record, error: Exception, now_ms: int) -> None:
-        # An exception's text can quote a secret, so only its type and place are reported.
-        frame = traceback.extract_tb(error.__traceback__)[-1]
-        summary = f"{type(error).__name__} in {frame.name}, line {frame.lineno}"
-        if not isinstance(error, Invalid):
-            log.error(
-                "%s at %s[%d] offset %s\n%s",
-                summary,
-                origin.topic.name,
-                origin.partition,
-                record.offset,
-                "".join(traceback.format_tb(error.__traceback__)),
-            )
-            self._faults.failed(self._culprit(record), summary)
-            error = AgentFailed(summary)
-        self.partition.apply(partial(self._bury, origin, record, error), now_ms)
-        if record.offset is None:  # The state that it guards is still there, and still needs it.
-            self.partition.apply(partial(self._wake_later, record), now_ms)
-
-    def _wake_later(self, timer: Record, batch: Batch) -> None:
+    def _wake_later(self, timer: Record, delay_ms: int, now_ms: int) -> None:
         assert self.agent.timers
-        batch.wake(self.agent.timers, batch.now_ms + FAILED_TIMER_RETRY_MS, timer.value or b"")
+        self.partition.put_back(self.agent.timers, now_ms + delay_ms, [timer.value or b""])
 
-    def _culprit(self, record: Record) -> Hashable:
+    def _key_of(self, record: Record) -> Hashable:
         with suppress(Exception):  # Decoding may be the very step that failed.
             return self.agent.keys_of(self.agent.decode_all([record.value or b""]))[0]
         return hash(record.value)
 
-    def _bury(self, origin: Origin, record: Record, error: Invalid, batch: Batch) -> None:
-        raw = record.value or b""
-        size = len(raw)
-        if record.offset is not None:
-            raw = self.agent.on_invalid(batch, raw, error)
-        payload, encoding = printable(raw)
-        layout, at = self.partition.layout, rfc3339(batch.now_ms)
-        letter = DeadLetter(
-            code=_CODES.get(type(error), "invalid"),
-            reason=str(error),
-            topic=layout.names[
-                self.agent.source if origin.topic is self.agent.twin else origin.topic
-            ],
-            partition=origin.partition,
-            offset=None if origin.topic is self.agent.twin else record.offset,
-            at=at,
-            payload=payload,
-            encoding=encoding,
-            truncated=size > MAX_PAYLOAD_BYTES or raw != (record.value or b""),
-            errors=[Failure(at, str(error))],
-        )
-        key = record.key if origin.topic is self.agent.source else None
-        destination = DEAD_LETTERS, origin.partition % layout.counts[DEAD_LETTERS]
-        outgoing = (key and key[:_MAX_KEY_BYTES], msgspec.json.encode(letter), NO_HEADERS)
-        batch.outbox[destination].append(outgoing)
 
-
-def _arrivals_ms(records: Sequence[Record], forwarded: bool, now_ms: int) -> list[int]:
-    # On the twin, the key holds the time of first arrival.
-    stamps = (int.from_bytes(r.key or b"") if forwarded else r.timestamp for r in records)
-    return [at_ms if 0 < at_ms <= now_ms else now_ms for at_ms in stamps]
+def _as_record(item: Record | bytes) -> Record:
+    return PlainRecord(None, 0, None, item) if isinstance(item, bytes) else item

@@ -9,6 +9,9 @@ from agents.runtime.cluster import NOT_COORDINATOR, Cluster, Place, by_topic, ch
 from agents.runtime.compat import NO_TAGS
 from agents.runtime.produce import Producer, produce
 
+# Given for every other partition, when one is refused.
+_NOT_ATTEMPTED = 55
+
 
 class Member(NamedTuple):
     """Who we were in the group when our partitions were given to us."""
@@ -44,10 +47,12 @@ class Transactions:
         self,
         member: Member,
         records: Mapping[Place, Iterable[Outgoing]],
-        offsets: Mapping[Place, int],
+        offsets: Mapping[Place, tuple[int, str]],
+        batch_bytes: Mapping[str, int],
     ) -> dict[Place, int]:
         """Commit all or nothing, and return the offset after each partition's last record.
 
+        Each offset comes with its metadata.
         `offsets` must name an input of every partition number that was worked on, moved or not.
         That is what fences a deposed worker, and what makes the next owner wait for this commit.
         """
@@ -58,24 +63,31 @@ class Transactions:
         ends = {}
         if records:
             await patiently(lambda: self._add_partitions(records))
-            ends = await produce(self._cluster, records, self._producer)
+            written = await produce(self._cluster, records, self._producer, batch_bytes)
+            ends = {place: each.end for place, each in written.items()}
         await patiently(self._end)
         return ends
 
     async def _add_partitions(self, places: Iterable[Place]) -> None:
         topics = by_topic({place: place.partition for place in places})
         request = compat.AddPartitionsToTxnRequest(*self._identity, topics)
-        for topic, partitions in (await self._cluster.send(self._node, request)).errors:
-            for _, code in partitions:
-                check(code, topic)
+        reply = await self._cluster.send(self._node, request)
+        for code, topic in {(code, topic) for topic, rows in reply.errors for _, code in rows}:
+            check(0 if code == _NOT_ATTEMPTED else code, topic, "write")
+        for topic, rows in reply.errors:
+            check(max(code for _, code in rows), topic)
 
     async def _add_group(self, group: str) -> None:
         request = compat.AddOffsetsToTxnRequest(*self._identity, group)
         check((await self._cluster.send(self._node, request)).error_code, group)
 
-    async def _write_offsets(self, member: Member, offsets: Mapping[Place, int]) -> None:
+    async def _write_offsets(
+        self, member: Member, offsets: Mapping[Place, tuple[int, str]]
+    ) -> None:
         name, producer_id, epoch = self._identity
-        rows = by_topic({p: (p.partition, at, -1, "", NO_TAGS) for p, at in offsets.items()})
+        rows = by_topic(
+            {p: (p.partition, at, -1, text, NO_TAGS) for p, (at, text) in offsets.items()}
+        )
         request = compat.FencedCommitRequest(
             name,
             member.group,
@@ -88,7 +100,7 @@ class Transactions:
         )
         for topic, partitions, _ in (await self._cluster.send(self._group_node, request)).topics:
             for _, code, _ in partitions:
-                check(code, topic)
+                check(code, topic, "read")
 
     async def _end(self) -> None:
         reply = await self._cluster.send(self._node, compat.EndTxnRequest(*self._identity, True))

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import msgspec
 from xxhash import xxh3_64_digest
 
+from agents.controls import TemplateUnreadable
 from agents.rules import consent
 from agents.rules.render import CompiledTemplate
 from agents.steps.desk import Desk
@@ -21,6 +22,7 @@ from schemas.status import Why
 from schemas.times import SECOND_MS, epoch_ms
 from schemas.users import category_name
 from tables.notifications import (
+    ALLOWANCES,
     CLAIMS,
     DELIVERIES,
     IDEMPOTENCY_MS,
@@ -37,6 +39,8 @@ _to_json = msgspec.json.Encoder().encode
 class Refusal(NamedTuple):
     why: Why
     error: BelfryError
+    ttl_ms: int | None = None
+    """The template's, where that is known."""
 
     @property
     def may_be_early(self) -> bool:
@@ -109,7 +113,8 @@ def _repeat(desk: Desk, claim: Claim, about: About, payload_hash: bytes) -> Verd
             return claim.notification_id
         if any(each.state != "waiting" for _, each in desk.batch.scan(DELIVERIES, key)):
             return Refusal("in_doubt", Unavailable("The cancelled message may be going out"))
-        consent.refund(desk.allowance(about.user_id), claim.notification_id)
+        if desk.batch.has(ALLOWANCES):
+            consent.refund(desk.allowance(about.user_id), claim.notification_id)
         return None
     if claim.payload_hash == payload_hash:
         return claim.notification_id
@@ -118,16 +123,20 @@ def _repeat(desk: Desk, claim: Claim, about: About, payload_hash: bytes) -> Verd
 
 
 def _check(desk: Desk, pending: Pending, request: Request, key: bytes) -> Notice | Refusal:
-    about, template = pending.about, desk.controls.template(request.template_id)
-    user, to = desk.user(request.user_id), request.to
-    if user and user.erased:  # First, since any other reason would begin a history for them.
+    about, user, to = pending.about, desk.user(request.user_id), request.to
+    # First, since any other reason would begin a history for them.
+    if user and user.was_erased_since(about.submitted_ms):
         return Refusal("erased", NotFound("no such user", "userId"))
+    try:
+        template = desk.controls.template(request.template_id)
+    except TemplateUnreadable as error:
+        return Refusal("template_unreadable", error)
     if not template:
         return Refusal("unknown_template", Invalid("no such template", "templateId"))
     if refusal := _check_against(template, request, about.priority):
         return refusal
     if not user and not is_direct(to):
-        return Refusal("unknown_user", NotFound("no such user", "userId"))
+        return Refusal("unknown_user", NotFound("no such user", "userId"), template.template.ttl)
     start_ms = about.submitted_ms
     # Some languages write an unset time as the year 1 or as 1970.
     if request.schedule_at and (schedule_ms := epoch_ms(request.schedule_at)) > 0:
@@ -144,6 +153,7 @@ def _check(desk: Desk, pending: Pending, request: Request, key: bytes) -> Notice
     definition = template.template
     about.template_version, about.priority = template.version, definition.priority
     about.category = category_name(definition.category)
+    pending.start_ms = max(pending.start_ms, start_ms, about.submitted_ms)
     if ttl_ms := request.ttl_seconds * SECOND_MS if request.ttl_seconds else definition.ttl:
         pending.expires_ms = start_ms + ttl_ms
     return Notice(pending, request, template)

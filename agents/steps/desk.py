@@ -18,16 +18,17 @@ from schemas.ids import key_for
 from schemas.settings import Settings
 from schemas.status import Status, StatusEvent, Why
 from schemas.times import as_datetime
-from schemas.topics import ADDRESS_CHANGES, CHANNEL_TOPICS, NOTIFICATION_STATUS, Topic
-from tables import notifications
+from schemas.topics import ADDRESS_CHANGES, CHANNEL_TOPICS, DEAD_LETTERS, NOTIFICATION_STATUS, Topic
 from tables.inbox import INBOXES, ROWS
-from tables.notifications import ALLOWANCES, Allowance, Pending
+from tables.notifications import ALLOWANCES, CLAIMS, IN_PROGRESS_TABLES, Allowance, Pending
 from tables.table import Table
 from tables.users import USERS, User
 
 T = TypeVar("T")
 
 _MAX_DETAIL = 300
+BULK_TABLES = (INBOXES, ROWS, ALLOWANCES)
+"""They grow with the number of users, and no code needs them, so urgent agents start without."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,7 @@ class Context:
     quotas: Quotas
     tally: Tally
     public_url: str
+    """Empty if nobody outside could reach this deployment."""
     streams: Streams = field(default_factory=Streams)
     on_erased: list[Callable[[str], None]] = field(default_factory=list)
     """Each drops what it holds in memory of a user."""
@@ -49,8 +51,13 @@ class Context:
 class DeliveryAgent(Agent[T]):
     """Works on the partition of the user concerned, whose state all such agents share."""
 
-    tables: Sequence[Table[Any]] = (USERS, INBOXES, ROWS, *notifications.TABLES)
-    outputs: Sequence[Topic] = (NOTIFICATION_STATUS, ADDRESS_CHANGES, *CHANNEL_TOPICS.values())
+    tables: Sequence[Table[Any]] = (USERS, CLAIMS, *IN_PROGRESS_TABLES)
+    outputs: Sequence[Topic] = (
+        NOTIFICATION_STATUS,
+        DEAD_LETTERS,
+        ADDRESS_CHANGES,
+        *CHANNEL_TOPICS.values(),
+    )
     batch_size = 500
 
     def __init__(self, context: Context) -> None:
@@ -67,7 +74,7 @@ class Desk:
         self.controls = context.controls
         self.settings = context.settings.delivery
         self._now = as_datetime(batch.now_ms)
-        self._events: list[StatusEvent] = []
+        self.events: list[StatusEvent] = []
         self._fetched: dict[str, bytes] = {}
         self._users: dict[bytes, User] = {}
         self._changed_users: dict[bytes, User] = {}
@@ -82,11 +89,11 @@ class Desk:
             batch.put_all(USERS, self._changed_users)
         if self._allowances:
             batch.put_all(ALLOWANCES, self._allowances)
-        if self._events:
-            for event in self._events:
+        if self.events:
+            for event in self.events:
                 headers = [("traceId", event.trace_id.encode())] if event.trace_id else NO_HEADERS
                 batch.send(NOTIFICATION_STATUS, event.user_id or "", event, headers)
-            batch.after_commit(partial(self.context.tally.count_statuses, self._events))
+            batch.after_commit(partial(self.context.tally.count_statuses, self.events))
 
     def fetch_users(self, user_ids: Iterable[str]) -> None:
         """Read these in one go. It only saves time: `user` works without it."""
@@ -107,9 +114,9 @@ class Desk:
         self._users[key] = self._changed_users[key] = user
 
     def fetch_allowances(self, user_ids: Iterable[str]) -> None:
-        keys = [key for key in map(self.user_key, user_ids) if key not in self._allowances]
-        stored = self.batch.load(ALLOWANCES, keys)
-        self._allowances |= {key: stored.get(key) or Allowance() for key in keys}
+        if keys := [key for key in map(self.user_key, user_ids) if key not in self._allowances]:
+            stored = self.batch.load(ALLOWANCES, keys)
+            self._allowances |= {key: stored.get(key) or Allowance() for key in keys}
 
     def allowance(self, user_id: str) -> Allowance:
         """Changes to it are kept."""
@@ -137,9 +144,10 @@ class Desk:
             event.receipt_expected = delivery.receipt_expected
             event.possible_duplicate = delivery.possible_duplicate
 
-    def report_erasure(self, user_id: str, status: Status) -> None:
-        event_id = f"{key_for(user_id).hex()}.{status}"
-        self._events.append(StatusEvent(event_id, None, user_id, status, "erased", self._now))
+    def report_erasure(self, user_id: str, status: Status, detail: str | None = None) -> None:
+        event_id = f"{key_for(user_id).hex()}.{self.now_ms}.{status}"
+        event = StatusEvent(event_id, None, user_id, status, "erased", self._now, detail=detail)
+        self.events.append(event)
 
     def _emit(
         self, event_id: str, about: About, status: Status, why: Why, detail: str | None, due_ms: int
@@ -163,5 +171,5 @@ class Desk:
             as_datetime(due_ms) if status == "deferred" and due_ms > self.now_ms else None,
             detail and detail[:_MAX_DETAIL],
         )
-        self._events.append(event)
+        self.events.append(event)
         return event

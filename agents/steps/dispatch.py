@@ -3,14 +3,14 @@
 from collections.abc import Mapping
 from typing import Any
 
-from agents.rules import consent, profiles, tokens
+from agents.rules import consent, profiles
 from agents.rules.render import CompiledTemplate, RenderError
-from agents.steps import inbox
+from agents.steps import inbox, letters, unsubscribe
 from agents.steps.desk import Desk
 from agents.steps.notice import Notice
 from schemas.addresses import fingerprint, locate_phone
 from schemas.content import Channel, Content
-from schemas.deliveries import About, Delivery
+from schemas.deliveries import EVENTS_PER_RUN, About, Delivery
 from schemas.ids import hash_in_id
 from schemas.messages import AddressChange
 from schemas.requests import Recipient
@@ -32,33 +32,31 @@ def is_direct(to: Recipient | None) -> bool:
 def to_channel(
     desk: Desk, notice: Notice, user: User, channel: Channel, *, has_fallback: bool
 ) -> list[str] | None:
-    """The deliveries that are now on their way, or None if the channel cannot be used."""
+    """The deliveries that are now on their way, or None if the channel cannot be used.
+
+    Raises:
+        RenderError: once that has been reported.
+    """
     pending, to, template = notice.pending, notice.request.to, notice.template.template
     about = pending.about
     exempt = consent.overrides_opt_outs(about, required=template.required, direct=is_direct(to))
-    deadline_ms = pending.expires_ms or desk.now_ms + desk.settings.deadline
-    deliveries = address(desk, about, user, channel, to, deadline_ms, exempt=exempt)
+    deadline_ms = pending.expires_ms or pending.start_ms + desk.settings.deadline
+    deliveries = address(desk, about, user, channel, to, deadline_ms, exempt, pending.replays)
     if not deliveries:
         return None
     variables, unsubscribe_url = notice.request.variables, None
-    if is_marketing := about.priority == "marketing":
-        per_day = desk.context.settings.channels.get(channel, _DEFAULTS).marketing_per_day
-        if consent.is_capped(
-            allowance := desk.allowance(about.user_id), channel, per_day, desk.now_ms
-        ):
-            return skip(desk, deliveries, "suppressed", "frequency_cap")
-        if channel == "email" or notice.template.uses_unsubscribe_url:
-            token = tokens.issue(desk.controls.secrets[0], "unsubscribe", about.user_id)
-            unsubscribe_url = f"{desk.context.public_url}/unsubscribe/{token}"
-            variables = {"unsubscribe_url": unsubscribe_url} | variables
+    if unsubscribe.needs_link(notice.template, channel, about.priority):
+        unsubscribe_url = unsubscribe.url_for(desk, deliveries[0])
+        variables = {"unsubscribe_url": unsubscribe_url} | variables
     try:
         content = render(desk, notice.template, channel, variables, user, to)
     except RenderError as error:
-        return skip(desk, deliveries, "failed", "render_failed", str(error))
-    if is_marketing:
-        consent.charge(allowance, channel, about.id, desk.now_ms)
+        skip(desk, deliveries, "failed", "render_failed", str(error))
+        raise
 
     if channel == "inbox":
+        if not within_cap(desk, deliveries[0]):
+            return skip(desk, deliveries, "suppressed", "frequency_cap")
         row = Row(about.id, about.user_id, notice.template.id, content, desk.now_ms)
         inbox.Inbox(desk, about.user_id).show(row, unread=True)
         desk.report_delivery(deliveries[0], "delivered", "in_inbox")
@@ -68,9 +66,7 @@ def to_channel(
         delivery.content, delivery.unsubscribe_url = content, unsubscribe_url
         delivery.has_ttl, delivery.has_fallback = pending.expires_ms > 0, has_fallback
         delivery.sensitive, delivery.required = template.sensitive, template.required
-        desk.report_delivery(delivery, "queued", "routed")
-        enqueue(desk, delivery, check=delivery.direct or channel in user.barred)
-    return [delivery.id for delivery in deliveries]
+    return [delivery.id for delivery in queue(desk, deliveries, user)] or None
 
 
 def address(
@@ -80,23 +76,42 @@ def address(
     channel: Channel,
     to: Recipient | None,
     deadline_ms: int,
-    *,
     exempt: bool = False,
+    replays: int = 0,
 ) -> list[Delivery] | None:
-    """Deliveries with no content yet. Whatever cannot have one is reported."""
+    """Deliveries with no content yet. If there can be none, that is reported."""
     deliveries, why = _recipients(about, user, channel, to, deadline_ms, exempt)
+    for delivery in deliveries if replays else ():
+        delivery.events = replays * EVENTS_PER_RUN
     if why:
         detail = user.barred[channel] if why == "address_suppressed" else None
         return skip(desk, deliveries, "suppressed", why, detail)
-    if channel == "inbox":
-        return deliveries
-    routes, served = desk.context.gateway.routes, []
-    for delivery in deliveries:
-        if routes(channel, delivery.platform, delivery.country):
-            served.append(delivery)
+    return deliveries
+
+
+def queue(desk: Desk, deliveries: list[Delivery], user: User) -> list[Delivery]:
+    """Send on those that a provider here can take, and return them."""
+    queued = []
+    for each in deliveries:
+        if desk.context.gateway.routes(each.channel, each.platform, each.country):
+            desk.report_delivery(each, "queued", "routed")
+            enqueue(desk, each, check=each.direct or each.channel in user.barred)
+            queued.append(each)
         else:
-            skip(desk, [delivery], "failed", "no_provider")
-    return served
+            desk.report_delivery(each, "failed", "no_provider")
+            if not (each.has_fallback or each.silent):
+                letters.for_delivery(desk, each, "no_provider")
+    return queued
+
+
+def within_cap(desk: Desk, delivery: Delivery) -> bool:
+    """Charge marketing that is going out now to its user's frequency cap, if it fits."""
+    about, channel = delivery.about, delivery.channel
+    if about.priority != "marketing":
+        return True
+    per_day = desk.context.settings.channels.get(channel, _DEFAULTS).marketing_per_day
+    allowance = desk.allowance(about.user_id)
+    return consent.take_marketing(allowance, channel, about.id, per_day, desk.now_ms)
 
 
 def can_reach(desk: Desk, notice: Notice, channel: Channel) -> bool:
@@ -162,6 +177,7 @@ def render(
     user: User,
     to: Recipient | None = None,
 ) -> Content:
+    desk.batch.check_time()
     defaults = desk.settings
     locale = (to and to.locale) or user.locale or defaults.default_locale
     zone = (to and to.timezone) or profiles.zone_of(user) or defaults.default_timezone

@@ -1,15 +1,10 @@
 """How a delivery waits, and how it ends."""
 
-import msgspec
-
-from agents.steps import fallback
+from agents.steps import fallback, letters
 from agents.steps.desk import Desk
-from schemas.dead_letters import MAX_PAYLOAD_BYTES, DeadLetter, Failure
 from schemas.deliveries import Delivery
 from schemas.ids import id_key
 from schemas.status import Status, Why
-from schemas.times import rfc3339
-from schemas.topics import CHANNEL_TOPICS, DEAD_LETTERS
 from tables.notifications import DELIVERIES, SEND_TIMERS
 
 
@@ -53,34 +48,13 @@ def run_out(desk: Desk, delivery: Delivery) -> None:
         conclude(desk, delivery, "expired", "ttl_passed")
 
 
-def give_up(desk: Desk, delivery: Delivery, status: Status, why: Why) -> None:
+def give_up(
+    desk: Desk, delivery: Delivery, status: Status, why: Why, detail: str | None = None
+) -> None:
     """End it with a dead letter, unless another channel is to take over."""
     is_lost = status != "failed" or fallback.is_last_resort(desk, delivery)
-    conclude(desk, delivery, status, why, delivery.errors[-1][1] if delivery.errors else None)
-    if is_lost:
-        desk.batch.send(DEAD_LETTERS, delivery.about.user_id, _letter(desk, delivery, why))
-
-
-def _letter(desk: Desk, delivery: Delivery, why: Why) -> DeadLetter:
-    about, payload = delivery.about, msgspec.json.encode(delivery)
-    # As JSON inside JSON it can at most double, so it may be longer than a raw payload.
-    if truncated := delivery.sensitive or len(payload) > 3 * MAX_PAYLOAD_BYTES:
-        payload = b""
-    return DeadLetter(
-        code="undelivered",
-        reason=why,
-        topic=desk.batch.layout.names[CHANNEL_TOPICS[delivery.channel, about.priority]],
-        partition=desk.batch.partition,
-        offset=None,
-        at=rfc3339(desk.now_ms),
-        payload=payload.decode(),
-        encoding="utf-8",
-        truncated=truncated,
-        errors=[Failure(rfc3339(at_ms), error) for at_ms, error in delivery.errors],
-        notification_id=about.id,
-        user_id=about.user_id,
-        template_id=about.template_id,
-        campaign_id=about.campaign_id,
-        channel=delivery.channel,
-        provider=delivery.provider,
+    conclude(
+        desk, delivery, status, why, detail or (delivery.errors[-1][1] if delivery.errors else None)
     )
+    if is_lost:
+        letters.for_delivery(desk, delivery, why)

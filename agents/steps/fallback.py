@@ -1,5 +1,6 @@
 """Moves a notification to its next channel, when every delivery on this one has come to nothing."""
 
+from agents.controls import TemplateUnreadable
 from agents.steps import dispatch
 from agents.steps.desk import Desk
 from agents.steps.notice import forget, reopen, store
@@ -62,7 +63,10 @@ def run_out_of_patience(desk: Desk, pending: Pending) -> None:
 
 
 def _has_another_channel(desk: Desk, pending: Pending) -> bool:
-    notice = reopen(desk, pending)
+    try:
+        notice = reopen(desk, pending)
+    except TemplateUnreadable:
+        return True  # The router will wait for it.
     return any(dispatch.can_reach(desk, notice, each) for each in notice.request.channels or ())
 
 

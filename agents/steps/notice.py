@@ -22,7 +22,11 @@ class Notice:
 
 
 def reopen(desk: Desk, pending: Pending) -> Notice:
-    """Take up a notification that was admitted earlier, with the template that it had then."""
+    """Take up a notification that was admitted earlier, with the template that it had then.
+
+    Raises:
+        TemplateUnreadable
+    """
     about = pending.about
     template = desk.controls.template(about.template_id or "", about.template_version)
     assert template, "Versions of templates are never deleted"
@@ -36,8 +40,14 @@ def hold(
     stage: Stage,
     due_ms: int,
     why: Why | None = None,
+    *,
+    keeps_deadline: bool = False,
 ) -> None:
-    """Look at it again at `due_ms`, or when it expires. Each new reason is reported."""
+    """Look at it again at `due_ms`, or when it expires. Each new reason is reported.
+
+    A wait that someone chose, such as quiet hours, starts the deadline afresh. Others keep it.
+    """
+    pending.start_ms = pending.start_ms if keeps_deadline else 0
     pending.stage, pending.request = stage, msgspec.json.encode(request)
     pending.due_ms = min(due_ms, pending.expires_ms or due_ms)
     if why and why != pending.waiting_for:

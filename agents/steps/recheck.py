@@ -4,10 +4,11 @@ from random import random
 
 import msgspec
 
+from agents.controls import TemplateUnreadable
 from agents.providers.base import Message
 from agents.rules import consent, hours, profiles, retry
 from agents.rules.render import RenderError
-from agents.steps import dispatch, endings
+from agents.steps import dispatch, endings, unsubscribe
 from agents.steps.desk import Desk
 from agents.steps.inbox import Inbox
 from schemas.content import Content
@@ -49,7 +50,7 @@ def _reason_to_stop(
     desk: Desk, delivery: Delivery, user: User, mark: Mark | None
 ) -> tuple[Status, Why] | None:
     about, channel = delivery.about, delivery.channel
-    if user.erased:
+    if user.was_erased_since(about.submitted_ms):
         return "cancelled", "erased"
     if mark:
         return "cancelled", "cancelled_by_caller"
@@ -60,7 +61,13 @@ def _reason_to_stop(
     ):
         return "suppressed", why
     is_barred = not delivery.direct and user.barred.get(channel, "unchecked") != "unchecked"
-    return ("suppressed", "address_suppressed") if is_barred or delivery.suppressed else None
+    if is_barred or delivery.suppressed:
+        return "suppressed", "address_suppressed"
+    if about.priority == "marketing" and (
+        delivery.unsubscribed or (not delivery.direct and channel in user.unsubscribed)
+    ):
+        return "suppressed", "address_unsubscribed"
+    return None
 
 
 def _follow_address(desk: Desk, delivery: Delivery, user: User) -> bool:
@@ -137,28 +144,38 @@ def _message(desk: Desk, delivery: Delivery, user: User, until_ms: int) -> Messa
         unsubscribe_url=delivery.unsubscribe_url,
         sensitive=delivery.sensitive,
     )
-    if delivery.collapse_key and (ending := _fill_from_row(desk, delivery, user, message)):
-        endings.conclude(desk, delivery, *ending)
+    if delivery.collapse_key:
+        try:
+            return message if _fill_from_row(desk, delivery, user, message) else None
+        except TemplateUnreadable:
+            put_off(desk, delivery, "template_unreadable")
+        except RenderError as error:
+            endings.give_up(desk, delivery, "failed", "render_failed", str(error))
         return None
     return message
 
 
-def _fill_from_row(
-    desk: Desk, delivery: Delivery, user: User, message: Message
-) -> tuple[Status, Why] | None:
-    """A social message says what its row says now, so an old one never overwrites a newer."""
+def _fill_from_row(desk: Desk, delivery: Delivery, user: User, message: Message) -> bool:
+    """A social message says what its row says now, so an old one never overwrites a newer.
+
+    False if it has been ended or put off instead.
+    """
     inbox = Inbox(desk, message.user_id)
     row = inbox.row(message.collapse_key or "")
     if not row or row.alerted_version > delivery.version:
-        return "suppressed", "superseded"
+        endings.conclude(desk, delivery, "suppressed", "superseded")
+        return False
     message.badge, message.names = inbox.unread, [*row.actors, row.data_by or ""]
     if not row.content:
-        return None if delivery.silent else ("cancelled", "withdrawn")
-    template = desk.controls.template(row.template_id)
+        if not delivery.silent:
+            endings.conclude(desk, delivery, "cancelled", "withdrawn")
+        return delivery.silent
+    template, variables = desk.controls.template(row.template_id), msgspec.json.decode(row.params)
     assert template
-    try:
-        variables = msgspec.json.decode(row.params)
-        message.content = dispatch.render(desk, template, delivery.channel, variables, user)
-    except RenderError:
-        return "failed", "render_failed"
-    return None
+    if unsubscribe.needs_link(template, delivery.channel, "social"):
+        if not unsubscribe.can_link(desk):
+            put_off(desk, delivery, "no_public_url")
+            return False
+        variables["unsubscribe_url"] = message.unsubscribe_url = unsubscribe.url_for(desk, delivery)
+    message.content = dispatch.render(desk, template, delivery.channel, variables, user)
+    return True

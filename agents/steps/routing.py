@@ -5,13 +5,15 @@ from random import random
 import msgspec
 
 from agents.rules import consent, hours, profiles, retry
-from agents.steps import digests, dispatch
+from agents.rules.render import RenderError
+from agents.steps import digests, dispatch, letters, unsubscribe
 from agents.steps.desk import Desk
 from agents.steps.notice import Notice, end, forget, hold
 from schemas.content import Channel
 from schemas.ids import key_for
 from schemas.status import Why
 from schemas.times import MINUTE_MS, epoch_ms
+from tables.inbox import INBOXES, ROWS
 from tables.notifications import PACES, Pace, Turn
 from tables.users import NOBODY, User
 
@@ -31,6 +33,10 @@ def route(desk: Desk, notice: Notice) -> None:
         return end(desk, pending, "cancelled", "cancelled_by_operator")
     if 0 < pending.expires_ms <= now_ms:
         return end(desk, pending, "expired", "ttl_passed")
+    pending.start_ms = pending.start_ms or min(pending.due_ms or now_ms, now_ms)
+    if not pending.expires_ms and now_ms >= pending.start_ms + desk.settings.deadline:
+        end(desk, pending, "failed", "deadline_passed")
+        return letters.for_request(desk, pending, request, "deadline_passed")
     if request.schedule_at and (schedule_ms := epoch_ms(request.schedule_at)) > now_ms:
         return wait(schedule_ms, "scheduled")
     if controls.pauses(about):
@@ -77,15 +83,45 @@ def _choose_channels(desk: Desk, notice: Notice, user: User) -> None:
     channels: list[Channel] = template.channels
     if request.channels:
         channels = list(dict.fromkeys(request.channels))
+    if why := _obstacle(desk, notice, channels):
+        waited_ms = desk.now_ms - pending.start_ms
+        due_ms = desk.now_ms + retry.recheck_ms(pending.about.priority, waited_ms, random())
+        return hold(desk, pending, request, "route", due_ms, why, keeps_deadline=True)
+    unrendered: list[Channel] = []
     for tried, channel in enumerate(channels, 1):
-        has_fallback = template.fallback and tried < len(channels)
-        awaited = dispatch.to_channel(desk, notice, user, channel, has_fallback=has_fallback)
+        rest = channels[tried:] if template.fallback else []
+        # Where this one and all the rest are out of reach, this one is the last.
+        has_fallback = bool(rest) and any(
+            dispatch.can_reach(desk, notice, each) for each in (channel, *rest)
+        )
+        try:
+            awaited = dispatch.to_channel(desk, notice, user, channel, has_fallback=has_fallback)
+        except RenderError:
+            unrendered.append(channel)
+            continue
         if awaited is None or not template.fallback:
             continue
         if has_fallback and awaited:
             pending.channel, pending.awaited, pending.waiting_for = channel, awaited, None
-            rest = msgspec.structs.replace(request, channels=channels[tried:])
             due_ms = desk.now_ms + template.fallback_after if template.fallback_after else 0
-            return hold(desk, pending, rest, "fallback", due_ms)
-        break
+            remainder = msgspec.structs.replace(request, channels=rest)
+            return hold(desk, pending, remainder, "fallback", due_ms)
+        return forget(desk, pending)
+    if unrendered:
+        letters.for_request(desk, pending, request, "render_failed", unrendered)
     return forget(desk, pending)
+
+
+def _obstacle(desk: Desk, notice: Notice, channels: list[Channel]) -> Why | None:
+    """Why the channels that it would use now cannot be used yet."""
+    has_inbox = desk.batch.has(ROWS) and desk.batch.has(INBOXES)
+    if has_inbox and desk.context.public_url:
+        return None
+    usable = [channel for channel in channels if dispatch.can_reach(desk, notice, channel)]
+    for channel in usable[:1] if notice.template.template.fallback else usable:
+        if channel == "inbox" and not has_inbox:
+            return "inbox_restoring"
+        needs_link = unsubscribe.needs_link(notice.template, channel, notice.pending.about.priority)
+        if needs_link and not unsubscribe.can_link(desk):
+            return "no_public_url"
+    return None

@@ -101,6 +101,6 @@ def _line(letter: DeadLetter) -> str:
     )
     cause = letter.reason
     if letter.notification_id:
-        place = f"{letter.notification_id} {letter.channel}"
+        place = f"{letter.notification_id} {letter.channel or 'all'}"
         cause += f" ({letter.provider}: {letter.errors[-1].error})" if letter.errors else ""
     return plain(f"{letter.at}  {place}  {cause}")

@@ -35,7 +35,7 @@ class Preview(NamedTuple):
 @page
 async def list_templates(visit: Visit) -> web.Response:
     controls = visit.services.agents.controls
-    return visit.show("templates", templates=list(map(controls.template, controls.template_ids)))
+    return visit.show("templates", templates=controls.readable_templates())
 
 
 @routes.add("GET", "/dashboard/template")

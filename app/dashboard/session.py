@@ -1,14 +1,19 @@
 """Who is looking. A browser holds a signed cookie, which only the dashboard's pages accept.
 
 The cookie names a caller and is signed with that caller's key. So it holds no key, works on every
-worker, and stops working when the key is changed.
+worker, and stops working when the key is changed or its holder signs out.
 """
+
+from hashlib import sha256
 
 from aiohttp import web
 
+from agents.controls import ControlRecord
 from agents.rules import tokens
 from app.http.auth import Identity, bearer
+from app.http.controls import publish_everywhere
 from app.http.routes import Services
+from schemas.errors import Unavailable
 from schemas.settings import Caller, Scope, Settings
 from schemas.times import HOUR_MS, SECOND_MS, now_ms
 
@@ -23,12 +28,33 @@ def viewer_key(services: Services, request: web.Request) -> str:
     Raises:
         Unauthenticated, Forbidden: as the API would.
     """
-    if "Authorization" not in request.headers and (
-        caller := signed_in(services.settings, request.cookies.get(COOKIE, ""), now_ms())
-    ):
+    if "Authorization" not in request.headers and (caller := _holder(services, request)):
+        if not services.runtime.outlook.has_mirror:
+            raise Unavailable("This worker is starting")
         return caller.key.reveal().strip()
     services.keys.authorise(request, _SCOPES, None)
     return bearer(request)
+
+
+async def end(services: Services, request: web.Request) -> None:
+    """Return once every worker refuses the request's cookie."""
+    if caller := _holder(services, request):
+        at_ms, signed_out = now_ms(), services.agents.controls.signed_out
+        records: list[ControlRecord] = [
+            (f"signed-out/{name}", None) for name, ends_ms in signed_out.items() if ends_ms < at_ms
+        ]
+        records.append((f"signed-out/{_name(request)}", b"%d" % (at_ms + _LIFE_MS)))
+        await publish_everywhere(services, caller.key.reveal().strip(), records)
+
+
+def _holder(services: Services, request: web.Request) -> Caller | None:
+    if _name(request) in services.agents.controls.signed_out:
+        return None
+    return signed_in(services.settings, request.cookies.get(COOKIE, ""), now_ms())
+
+
+def _name(request: web.Request) -> str:
+    return sha256(request.cookies.get(COOKIE, "").encode(errors="replace")).hexdigest()[:32]
 
 
 def signed_in(settings: Settings, cookie: str, at_ms: int) -> Caller | None:

@@ -47,6 +47,7 @@ async def sign_in(services: Services, call: Call) -> web.Response:
 
 @_routes.add("DELETE", "/dashboard/session")
 async def sign_out(services: Services, call: Call) -> web.Response:
+    await session.end(services, call.request)
     response = web.Response(status=204)
     response.del_cookie(session.COOKIE)
     return response

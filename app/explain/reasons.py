@@ -15,6 +15,24 @@ _ONLY_THEY = "The user can change what they get, and when, in their preferences.
 _PROVIDER = "`belfry doctor` checks the provider, and the dashboard shows its state."
 
 MEANINGS: dict[Why, Meaning] = {
+    "accepted": Meaning(
+        "It was accepted, and is waiting to be routed.",
+        "If it stays there, see the dashboard for lag, or for what the worker is waiting for.",
+    ),
+    "template_unreadable": Meaning(
+        "This release cannot read its template, as happens after a rollback.",
+        "Publish a version that it can read with `belfry templates push DIR`.",
+    ),
+    "no_public_url": Meaning(
+        "It is waiting, because its unsubscribe link would lead nowhere.",
+        "Set `http.public_url`, and restart the workers.",
+    ),
+    "inbox_restoring": Meaning("It is waiting for the user's inbox to be restored from Kafka."),
+    "address_unsubscribed": Meaning(
+        "Someone who reads this address has unsubscribed it from marketing.",
+        "If they ask for it again, `belfry suppressions lift ADDRESS` allows it.",
+    ),
+    "late": Meaning("The news was older than the deadline, so it is shown with no alert."),
     "routed": Meaning(
         "It is in the queue for its provider.",
         "If it stays there, see the dashboard for lag, or for a paused or failing provider.",
@@ -79,7 +97,7 @@ MEANINGS: dict[Why, Meaning] = {
     ),
     "unknown_user": Meaning(
         "Belfry had no profile for this user, and the request gave no address.",
-        "Create the profile, or put the address in the request's `to`, and send it again.",
+        "It waits a minute for one. After that, create the profile and replay its dead letter.",
     ),
     "idempotency_conflict": Meaning(
         "Its idempotency key had been used for a different message in the last 24 hours.",

@@ -23,6 +23,8 @@ class AddressView(Struct, rename="camel"):
     reason: SuppressionReason | None
     since: str | None
     user_ids: list[str]
+    unsubscribed: bool
+    """Whether its reader has ended marketing to it, by a link."""
 
 
 @routes.add("GET", "/v1/addresses/{address:.+}", "read", reply=AddressView)
@@ -35,7 +37,12 @@ async def read_address(services: Services, call: Call) -> AddressView:
     )
     since = rfc3339(stored.decided_ms) if stored.suppression else None
     return AddressView(
-        masked(address), bool(stored.suppression), stored.suppression, since, holders
+        masked(address),
+        bool(stored.suppression),
+        stored.suppression,
+        since,
+        holders,
+        bool(stored.unsubscribed_by),
     )
 
 
@@ -50,7 +57,10 @@ async def read_suppression(services: Services, call: Call) -> AddressView:
 
 @routes.add("DELETE", "/v1/suppressions/{address:.+}", "admin", status=204)
 async def lift_suppression(services: Services, call: Call) -> None:
-    """Send to an address again. The reply comes once its holders' profiles say so."""
+    """Send to an address again, marketing too.
+
+    The reply comes once its holders' profiles say so.
+    """
     agent, key = services.agents.addresses, fingerprint(clean_address(call["address"]))
 
     def lift(batch: Batch) -> None:

@@ -27,11 +27,11 @@ from schemas.settings import Settings
 
 def all_routes(settings: Settings, *, local: bool) -> Routes:
     routes = Routes([*aggregation.routes, *probes.routes])
-    routes += [*metrics.routes, *stats.routes, *home.front]
+    routes += [*metrics.routes, *stats.routes, *controls.routes, *home.front]
     if settings.delivery.enabled:
         routes += [*notifications.routes, *history.routes, *users.routes, *inbox.routes]
         routes += [*templates.routes, *webhooks.routes, *unsubscribe.routes, *addresses.routes]
-        routes += [*switches.routes, *controls.routes]
+        routes += switches.routes
         if local:
             routes += sandbox.routes
     document = cache(lambda: openapi.document(routes))

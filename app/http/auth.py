@@ -64,7 +64,10 @@ class Keys:
             return identity
         # A browser's EventSource cannot set a header. API keys are never taken from a URL.
         token = key or (request.query.get("token", "") if request.path.endswith("/stream") else "")
-        if token.count(".") == 2:
+        # With no keys, a server may send any key or none. But where a user's token belongs, one
+        # that is wrong must fail as it would in production.
+        is_for_user = user_id is not None and (token or "token" in request.query)
+        if token.count(".") == 2 or (self.is_open and is_for_user):
             return self._user(token, user_id)
         if not self.is_open:
             raise Unauthenticated("Send `Authorization: Bearer KEY` with a key from `callers`")

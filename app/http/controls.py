@@ -7,8 +7,6 @@ the reply could reach a worker that still holds the old template, or has not hea
 import asyncio
 from contextlib import suppress
 
-from aiohttp import web
-
 from agents.controls import ControlRecord
 from agents.runtime.futures import together
 from app.http.problems import Unconfirmed
@@ -25,15 +23,14 @@ _NEW_DEAL_S = 10
 _ROUND_S, _RETRY_S = 2, 0.05
 
 
-@routes.add("POST", _REFRESH, "admin", status=204)
+@routes.add("POST", _REFRESH, "read", status=204)
 async def refresh_controls(services: Services, call: Call) -> None:
     """Reply once this worker has every template and switch. Workers ask it of each other."""
     await services.runtime.refresh_mirror()
 
 
-async def publish_everywhere(
-    services: Services, request: web.Request, records: list[ControlRecord]
-) -> None:
+async def publish_everywhere(services: Services, key: str, records: list[ControlRecord]) -> None:
+    """`key` is the API key to ask the other workers with."""
     await services.publisher.publish(CONTROLS, records)
     runtime, confirmed, silent = services.runtime, set[str](), {services.runtime.url}
 
@@ -43,7 +40,7 @@ async def publish_everywhere(
                 if url == runtime.url:
                     await runtime.refresh_mirror()
                 else:
-                    await services.peers.tell(request, url, _REFRESH)
+                    await services.peers.tell(key, url, _REFRESH)
             confirmed.add(url)
 
     try:

@@ -1,6 +1,8 @@
 """What became of notifications, and cancelling one."""
 
+from collections.abc import Iterable
 from functools import partial
+from heapq import merge
 from itertools import islice
 
 from msgspec import Struct
@@ -8,10 +10,12 @@ from msgspec import Struct
 from agents.rules.standing import standing
 from agents.runtime.batch import Batch
 from agents.runtime.futures import together
+from agents.steps import waiting
+from agents.steps.desk import Desk
 from app.http.peers import FORWARDED
 from app.http.routes import Call, Routes, Services, up_to
 from schemas.errors import Conflict, Invalid, NotFound
-from schemas.ids import ID_LENGTH, hash_in_id, hash_of, is_id
+from schemas.ids import ID_LENGTH, hash_in_id, hash_of, id_key, is_id
 from schemas.status import IN_PROGRESS, NotificationStatus, StatusEvent
 from tables import history
 from tables.history import HISTORY
@@ -75,16 +79,29 @@ async def cancel(services: Services, call: Call) -> NotificationStatus:
     query={"idempotencyKey": str, "cursor": str, "limit": up_to(MAX_PAGE)},
 )
 async def read_history(services: Services, call: Call) -> Page:
-    """A user's notifications of the last 30 days. Pass `next` as `cursor` for older ones."""
+    """A user's notifications of the last 30 days, and any that still wait.
+
+    Pass `next` as `cursor` for older ones.
+    """
     user_id, query, limit = call["userId"], call.request.query, call.number("limit", 50, MAX_PAGE)
     key, cursor = query.get("idempotencyKey"), query.get("cursor", "")
     if cursor and not is_id(cursor):
         raise Invalid("must be the `next` of an earlier page", "cursor")
 
     def page(batch: Batch) -> Page:
-        found = history.notifications_of(batch, user_id, cursor)
+        found: Iterable[list[StatusEvent]] = history.notifications_of(batch, user_id, cursor)
         if key:
             found = history.with_key(batch, key, MAX_PAGE, user_id)
+        waiting_only = [
+            events
+            for an_id, events in _waiting(services, batch, hash_of(user_id).to_bytes(4)).items()
+            if events[0].user_id == user_id
+            and (events[0].idempotency_key == key if key else not cursor or an_id < cursor)
+            and not history.events_of(batch, an_id)
+        ]
+        if waiting_only:
+            found = merge(found, sorted(waiting_only, key=_id, reverse=True), key=_id, reverse=True)
+        found = iter(found)
         items = [standing(events) for events in islice(found, limit)]
         has_more = not key and next(found, None)
         return Page(items, items[-1].notification_id if has_more else None)
@@ -120,9 +137,21 @@ async def search(services: Services, call: Call) -> Page:
 
 async def _events(services: Services, call: Call) -> list[StatusEvent]:
     wanted, events = call["id"].upper()[:ID_LENGTH] + call["id"][ID_LENGTH:], []
+
+    def read(batch: Batch) -> list[StatusEvent]:
+        own = wanted[:ID_LENGTH]
+        return history.events_of(batch, own) or _waiting(services, batch, id_key(own)).get(own, [])
+
     if is_id(wanted):
-        read = partial(history.events_of, notification_id=wanted)
         events = await services.runtime.view(HISTORY, hash_in_id(wanted), read)
     if not events or not (call.caller.sees_all or events[0].caller == call.caller.name):
         raise NotFound("no such notification", "id")
     return events
+
+
+def _waiting(services: Services, batch: Batch, prefix: bytes) -> dict[str, list[StatusEvent]]:
+    return waiting.latest_events(Desk(services.agents.context, batch), prefix)
+
+
+def _id(events: list[StatusEvent]) -> str:
+    return events[0].notification_id or ""

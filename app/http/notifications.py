@@ -2,16 +2,20 @@
 
 import re
 from collections import defaultdict
+from contextlib import suppress
 from itertools import starmap
 from typing import Annotated, Literal
 
 import msgspec
 from msgspec import Meta, Raw, Struct
 
+from agents.controls import TemplateUnreadable
+from agents.route import Route
 from agents.runtime.futures import together
 from agents.runtime.runtime import Elsewhere
 from agents.steps.admission import Refusal, Verdict
 from agents.steps.notice import Notice
+from agents.topology import Topology
 from app.http.problems import Problem, problem_for
 from app.http.routes import MAX_BATCH_ITEMS, Call, Routes, Services
 from app.http.waiting import until_settled
@@ -122,10 +126,15 @@ def _read(call: Call, raw: bytes) -> Request:
 
 async def _admit(services: Services, hashed: int, requests: list[Request]) -> list[Verdict]:
     """The requests are all for one partition."""
-    router = services.agents.route
 
     async def submit_all(some: list[Request]) -> list[Verdict]:
-        return await services.runtime.call_each(router, hashed, router.submit, some)
+        routers = [_router_for(services.agents, request) for request in some]
+        answers = {}
+        for router in dict.fromkeys(routers):
+            own = [request for request, its in zip(some, routers, strict=True) if its is router]
+            verdicts = await services.runtime.call_each(router, hashed, router.submit, own)
+            answers[router] = iter(verdicts)
+        return [next(answers[router]) for router in routers]
 
     verdicts = await submit_all(requests)
     early = [
@@ -138,6 +147,15 @@ async def _admit(services: Services, hashed: int, requests: list[Request]) -> li
         ):
             verdicts[index] = verdict
     return verdicts
+
+
+def _router_for(agents: Topology, request: Request) -> Route:
+    """A class has one lane, whichever way it comes in."""
+    with suppress(TemplateUnreadable):
+        template = agents.controls.template(request.template_id)
+        if template and template.template.priority == "marketing":
+            return agents.marketing_route
+    return agents.route
 
 
 def _id_in(verdict: Notice | str) -> str:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from typing import TypeVar
 
 import aiohttp
@@ -66,22 +66,25 @@ class Peers:
             _insist(reply, url)
             return msgspec.json.decode(await reply.read(), type=kind)
 
-    async def tell(self, request: web.Request, url: str, path: str) -> None:
-        """Post to another of its routes, on behalf of whoever sent `request`."""
-        async with self._ask(request, url, b"", ("POST", path)) as reply:
+    async def tell(self, key: str, url: str, path: str) -> None:
+        """Post to one of its routes, on behalf of whoever has this API key."""
+        headers = {"Authorization": f"Bearer {key}"} if key else {}
+        async with self._send("POST", url, path, headers, b"") as reply:
             _insist(reply, url)
 
-    @asynccontextmanager
-    async def _ask(
-        self, request: web.Request, url: str, body: bytes, route: tuple[str, str] | None = None
-    ) -> AsyncIterator[aiohttp.ClientResponse]:
+    def _ask(
+        self, request: web.Request, url: str, body: bytes
+    ) -> AbstractAsyncContextManager[aiohttp.ClientResponse]:
         if FORWARDED in request.headers:  # The two disagree, so the first one must try again.
             raise Unavailable("The partition is moving")
-        headers = {FORWARDED: "1"} | {
-            name: value for name in _PASSED if (value := request.headers.get(name))
-        }
-        method, path = route or (request.method, request.rel_url.raw_path_qs)
-        target = URL(url + path, encoded=True)
+        headers = {name: value for name in _PASSED if (value := request.headers.get(name))}
+        return self._send(request.method, url, request.rel_url.raw_path_qs, headers, body)
+
+    @asynccontextmanager
+    async def _send(
+        self, method: str, url: str, path: str, headers: dict[str, str], body: bytes
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        target, headers = URL(url + path, encoded=True), headers | {FORWARDED: "1"}
         try:
             async with self._session.request(
                 method, target, data=body or None, headers=headers, allow_redirects=False

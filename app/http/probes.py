@@ -21,9 +21,12 @@ async def alive(services: Services, call: Call) -> dict[str, str] | web.Response
 
 @routes.add("GET", "/readyz", reply=dict[str, str], errors=(503,))
 async def ready(services: Services, call: Call) -> dict[str, str] | web.Response:
-    """Whether the worker is in its group and able to serve."""
-    if not services.runtime.ready:
-        return respond(problem(503, "Waiting for Kafka, or for the group to share out its work"))
+    """Whether the worker is in its group and able to send codes.
+
+    It stays ready through a provider's outage, and while bulk work is paused.
+    """
+    if cause := services.runtime.why_not_ready:
+        return respond(problem(503, cause))
     if not services.prepared.is_set():
         return respond(problem(503, "Loading templates"))
     return {"status": "ok"}

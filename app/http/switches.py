@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from agents.controls import order_records
+from app.http.auth import bearer
 from app.http.controls import publish_everywhere
 from app.http.routes import Call, Routes, Services
 from schemas.controls import Order, Switch
@@ -25,7 +26,7 @@ async def throw_switch(services: Services, call: Call) -> Switches:
     order, providers = _decode_order(call.body), services.agents.gateway.outlets
     if order.target == "provider" and order.action == "pause" and order.name not in providers:
         raise NotFound(f"no such provider; there are {', '.join(providers) or 'none'}", "name")
-    await publish_everywhere(services, call.request, order_records(order, now_ms()))
+    await publish_everywhere(services, bearer(call.request), order_records(order, now_ms()))
     return Switches(list(services.agents.controls.switches.values()))
 
 

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from agents.controls import template_records
 from agents.rules.render import CompiledTemplate, compile_template
+from app.http.auth import bearer
 from app.http.controls import publish_everywhere
 from app.http.routes import Call, Routes, Services
 from schemas.errors import NotFound
@@ -35,7 +36,7 @@ async def put_template(services: Services, call: Call) -> Version:
     # So that what GET returns can be edited and put back.
     definition = {name: value for name, value in document.items() if name not in ("id", "version")}
     template = compile_template(call["id"], parse_template(definition))
-    await publish_everywhere(services, call.request, template_records(template))
+    await publish_everywhere(services, bearer(call.request), template_records(template))
     return Version(template.id, template.version)
 
 
@@ -51,8 +52,7 @@ async def read_template(services: Services, call: Call) -> dict[str, Any]:
 @routes.add("GET", "/v1/templates", "read", "send", reply=Versions)
 async def list_templates(services: Services, call: Call) -> Versions:
     """Every template's id and current version."""
-    controls = services.agents.controls
-    templates = filter(None, map(controls.template, controls.template_ids))
+    templates = services.agents.controls.readable_templates()
     return Versions([Version(template.id, template.version) for template in templates])
 
 

@@ -1,12 +1,14 @@
-"""The page and the one-click link that end marketing."""
+"""The page and the one-click link that end marketing, or one category of social messages."""
+
+from functools import partial
+from html import escape
 
 from aiohttp import web
 
-from agents.rules import tokens
+from agents.steps.unsubscribe import Link, read_link
 from app.http.routes import Call, Routes, Services
-from app.http.users import update_user
 from schemas.errors import NotFound, Unavailable
-from schemas.times import now_ms
+from schemas.ids import hash_of
 
 routes = Routes()
 
@@ -17,12 +19,12 @@ _PAGE = """<!doctype html>
 button{font:inherit;padding:.5rem 1.25rem}</style>
 <h1>%s</h1><p>%s</p></html>"""
 _ASK = _PAGE % (
-    "Stop marketing messages?",
+    "Stop %s?",
     "You will still get messages about your account, such as receipts and password resets."
     '<form method="post"><button name="List-Unsubscribe" value="One-Click">Unsubscribe</button>'
     "</form>",
 )
-_DONE = _PAGE % ("You are unsubscribed", "You will get no more marketing messages from us.")
+_DONE = _PAGE % ("You are unsubscribed", "You will get no more %s from us.")
 _PAGE_HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; style-src 'unsafe-inline'; frame-ancestors 'none'"
@@ -35,21 +37,26 @@ _PAGE_HEADERS = {
 @routes.add("GET", "/unsubscribe/{token}", reply=str, errors=(404, 503), media_type="text/html")
 async def offer_unsubscribe(services: Services, call: Call) -> web.Response:
     """A page with a button. It changes nothing, because mail scanners follow links."""
-    _subscriber(services, call)
-    return web.Response(text=_ASK, content_type="text/html", headers=_PAGE_HEADERS)
+    return _page(_ASK, _link(services, call))
 
 
 @routes.add("POST", "/unsubscribe/{token}", reply=str, errors=(404, 503), media_type="text/html")
 async def unsubscribe(services: Services, call: Call) -> web.Response:
-    """One-click unsubscribe (RFC 8058) from all marketing."""
-    opt_out = {"type": "preferences", "categories": {"marketing": False}}
-    await update_user(services, opt_out | {"userId": _subscriber(services, call)})
-    return web.Response(text=_DONE, content_type="text/html", headers=_PAGE_HEADERS)
+    """One-click unsubscribe (RFC 8058) from all marketing, or from a social message's category."""
+    users, link = services.agents.users, _link(services, call)
+    await services.runtime.call(users, hash_of(link.user_id), partial(users.unsubscribe, link=link))
+    return _page(_DONE, link)
 
 
-def _subscriber(services: Services, call: Call) -> str:
+def _link(services: Services, call: Call) -> Link:
     if not (secrets := services.agents.controls.secrets):
         raise Unavailable("This worker is starting")
-    if not (claim := tokens.verify(secrets, "unsubscribe", call["token"], now_ms())):
+    if not (link := read_link(secrets, call["token"])):
         raise NotFound("is not a link that we sent", "token")
-    return claim[0]
+    return link
+
+
+def _page(text: str, link: Link) -> web.Response:
+    what = "messages" if link.category == "marketing" else "notifications"
+    html = text % f"{escape(link.category)} {what}"
+    return web.Response(text=html, content_type="text/html", headers=_PAGE_HEADERS)

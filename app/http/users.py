@@ -56,7 +56,7 @@ async def read_profile(services: Services, call: Call) -> UserView:
 
 @routes.add("DELETE", _USER, "users", reply=Erasing, status=202)
 async def erase(services: Services, call: Call) -> Erasing:
-    """Erase a user, for good.
+    """Erase a user. A later PUT starts a new, empty one.
 
     Their own data is gone when this replies. An `erased` status event follows, once they are out
     of other people's notifications too.
@@ -124,19 +124,15 @@ async def issue_token(services: Services, call: Call) -> UserToken:
     )
 
 
-async def update_user(services: Services, document: dict[str, Any]) -> User:
+async def _update(services: Services, call: Call, kind: str, fields: dict[str, Any]) -> User:
     """Do what the same record would do on the `user-updates` topic."""
+    document = fields | {"type": kind, "userId": call["userId"]}
     users, update = services.agents.users, decode_update(msgspec.json.encode(document))
     (user,) = await services.runtime.call_each(
         users, hash_of(update.user_id), users.update, [update]
     )
-    return user
-
-
-async def _update(services: Services, call: Call, kind: str, fields: dict[str, Any]) -> User:
-    user = await update_user(services, fields | {"type": kind, "userId": call["userId"]})
     if user.erased and kind != "erase":
-        raise Conflict("was erased, and cannot be used again", "userId")
+        raise Conflict("was erased. Only a new profile can start it again", "userId")
     return user
 
 
@@ -144,7 +140,8 @@ def _fields(call: Call, kind: type[Struct]) -> dict[str, Any]:
     """Only those of `kind`: a user's token may set their preferences, but not their email."""
     document = parse_json(call.body, dict[str, Any], MAX_UPDATE_BYTES)
     check_nesting(document, "", call.body)
-    fields = {name: document[name] for name in kind.__struct_encode_fields__ if name in document}
+    names = (*kind.__struct_encode_fields__, "updatedAt")
+    fields = {name: document[name] for name in names if name in document}
     cleared = [name for name in get_args(Clearable) if fields.get(name, True) in (None, "")]
     return fields | {"clear": cleared}
 

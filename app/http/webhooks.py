@@ -27,7 +27,14 @@ async def take_webhook(services: Services, call: Call) -> None:
     except DeliveryError as error:
         raise Unavailable(f"Cannot verify the signature just now ({error.code})") from None
     receipts = [
-        receipt_for(r.delivery_id, r.attempt, outlet.name, r.outcome, r.provider_message_id)
+        receipt_for(
+            r.delivery_id,
+            r.attempt,
+            outlet.name,
+            r.outcome,
+            r.provider_message_id,
+            by_callback=True,
+        )
         for r in reports
         if isinstance(r, DeliveryReport) and is_id(r.delivery_id)
     ]

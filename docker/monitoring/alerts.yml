@@ -18,6 +18,22 @@ groups:
           summary: "{{ $labels.instance }} is not serving."
           description: The other workers take its partitions. Its log says why.
 
+      - alert: BelfryWorkPaused
+        expr: belfry_faults{kind=~"agent_paused|topic_refused|template_unreadable|consent_behind"} > 0
+        for: 2m
+        labels: { severity: page }
+        annotations:
+          summary: "{{ $labels.instance }} is holding work back: {{ $labels.kind }}."
+          description: The dashboard and the worker's log give the cause. The work waits in Kafka.
+
+      - alert: BelfryFault
+        expr: belfry_faults{kind!~"agent_paused|topic_refused|template_unreadable|consent_behind"} > 0
+        for: 2m
+        labels: { severity: ticket }
+        annotations:
+          summary: "{{ $labels.instance }} reports {{ $labels.kind }}."
+          description: The dashboard and the worker's log give the cause.
+
       - alert: BelfryKafkaErrors
         expr: increase(belfry_recoveries_total[10m]) > 20
         for: 5m

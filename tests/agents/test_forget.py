@@ -7,7 +7,9 @@ from schemas.topics import (
     AGGREGATED_NOTIFICATIONS,
     ENGAGEMENT_EVENTS,
     NOTIFICATIONS_TRANSACTIONAL,
+    USER_UPDATES,
 )
+from tables.erasures import DEPARTED
 from tests.support.scenes import Scene, bodies, template
 
 # Long enough not to turn up by chance in a hash.
@@ -168,3 +170,18 @@ def test_a_post_that_is_deleted_with_its_author_is_still_withdrawn(world):
     erase(world)
     world.engage(ZED, action="delete_entity")
     assert texts(world) == []
+
+
+def test_erasing_thousands_from_one_group_takes_linear_work(world, monkeypatch):
+    monkeypatch.setattr(forget, "ENTRIES_PER_SLICE", 500)
+    fans, written = [f"fan-{number}" for number in range(3000)], []
+    world.publish(ENGAGEMENT_EVENTS, *map(world.event, fans))
+    encode = DEPARTED.encode
+    monkeypatch.setattr(
+        DEPARTED, "encode", lambda value: written.append(encode(value)) or written[-1]
+    )
+    world.publish(USER_UPDATES, *({"type": "erase", "userId": fan} for fan in fans[:2000]))
+    world.advance("20m")
+    assert len(world.statuses(status="erased")) == 2000
+    assert [row["params"]["count"] for row in world.inbox()["items"]] == [1000]
+    assert sum(map(len, written)) < 2000 * 200 and not world.stored("erasures-departed")

@@ -2,7 +2,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agents.providers.base import DeadAddress, InDoubt, RetryLater, Undeliverable
+from agents.providers.base import (
+    BadCredentials,
+    DeadAddress,
+    InDoubt,
+    RetryLater,
+    Throttled,
+    Undeliverable,
+)
 from tests.support.scenes import Scene
 from tests.support.world import Scripted
 
@@ -151,3 +158,53 @@ def test_a_repeat_that_was_overtaken_by_the_first_call_s_receipt_is_still_flagge
     world.advance("1m")
     assert len(world.sms.accepted) == 2
     assert world.status(sent).per_channel[0].possible_duplicate
+
+
+def take_back_every_call(world, error, duration_s):
+    answered = 0
+    for _ in range(duration_s):
+        while answered < len(world.sms.accepted):
+            answered += 1
+            world.webhook(world.sms.accepted[answered - 1], error)
+        world.advance("1s")
+
+
+@pytest.mark.parametrize(
+    "error", [BadCredentials("30034"), Throttled("30023"), RetryLater("30017")]
+)
+def test_at_most_three_calls_follow_a_failure_by_callback(error):
+    world = with_webhooks()
+    sent = world.send("order")
+    take_back_every_call(world, error, 600)
+    assert world.outcome(sent) == ("failed", "attempts_spent")
+    assert (len(world.sms.calls), world.status(sent).per_channel[0].attempts) == (4, 4)
+    assert len(world.letters()) == 1
+
+
+def test_an_accepted_call_counts_against_max_attempts():
+    world = Scene(
+        "delivery.max_attempts = 1", providers={"sms": Scripted("sms", sends_receipts=True)}
+    )
+    world.send("order")
+    take_back_every_call(world, BadCredentials("30034"), 60)
+    assert len(world.sms.calls) == 1
+
+
+def test_failures_by_callback_rest_the_provider_until_a_probe_is_not_taken_back():
+    world = with_webhooks()
+    for name in world.crowd(50):
+        world.send("order", name)
+    take_back_every_call(world, BadCredentials("30034"), 120)
+    assert len(world.sms.calls) < 60  # All 50, and then only probes.
+    world.advance("1m")
+    latest = {event["userId"]: event["status"] for event in world.statuses()}
+    assert list(latest.values()).count("sent") >= 48
+
+
+def test_a_few_failures_by_callback_among_many_calls_rest_nothing():
+    world = with_webhooks()
+    for number, name in enumerate(world.crowd(100)):
+        world.send("order", name)
+        if number % 10 == 0:
+            world.webhook(world.sms.accepted[-1], RetryLater("30017"))
+    assert len(world.sms.accepted) == 100

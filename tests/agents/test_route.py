@@ -120,7 +120,8 @@ def test_a_quota_counts_new_requests_by_caller_and_second():
 )
 def test_a_bad_request_on_kafka_ends_as_rejected(world, fields, reason):
     publish(world, idempotencyKey="k", **fields)
-    (event,) = world.statuses()
+    world.advance("2m")
+    event = world.statuses()[-1]
     assert (event["status"], event["reason"], event["idempotencyKey"]) == ("rejected", reason, "k")
     assert not world.unfinished()
 
@@ -141,8 +142,8 @@ def test_an_unknown_user_or_template_is_rejected_only_once_the_worker_has_caught
     publish(world, userId="user0")
     publish(world, templateId="late")
     publish(world, userId="nobody")
-    world.advance("10s")
-    assert not world.statuses()
+    world.advance("10m")
+    assert {event["status"] for event in world.statuses()} == {"deferred"}
     world.crowd(1)
     world.template("late", template())
     world.agents.outlook.settled_ms = world.now_ms()

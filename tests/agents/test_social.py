@@ -1,7 +1,7 @@
 import pytest
 
 from agents.providers.base import RetryLater
-from schemas.topics import AGGREGATED_NOTIFICATIONS
+from schemas.topics import AGGREGATED_NOTIFICATIONS, ENGAGEMENT_EVENTS
 from tests.support.scenes import Scene, bodies, template
 
 
@@ -200,3 +200,23 @@ def test_an_output_with_no_template_can_be_replayed_once_it_is_pushed():
     world.template("likes", template("inbox", "liked", priority="social"))
     world.replay(letter)
     assert texts(world) == ["inbox liked"]
+
+
+def test_an_entity_with_many_groups_is_deleted_a_slice_at_a_time(monkeypatch):
+    world, readers = Scene(partitions=1), [f"reader-{number}" for number in range(5000)]
+    world.publish(ENGAGEMENT_EVENTS, *(world.event("ben", target_user_id=r) for r in readers))
+    world.advance("1h")
+    world.written(AGGREGATED_NOTIFICATIONS).clear()
+    commit, slices = world.simulator._commit, []
+
+    def count_and_commit(partition):
+        slices.append(len(partition.outbox.get((AGGREGATED_NOTIFICATIONS, 0), ())))
+        commit(partition)
+
+    monkeypatch.setattr(world.simulator, "_commit", count_and_commit)
+    late = world.event("cy", target_user_id=readers[-1])
+    world.publish(world.agents.aggregate.twin, world.event("ben", action="delete_entity"), late)
+    assert [each["reason"] for each in world.written(AGGREGATED_NOTIFICATIONS)] == [
+        "withdrawn"
+    ] * 5000
+    assert max(slices) <= 2000 and not world.stored("groups")

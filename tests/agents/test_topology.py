@@ -71,7 +71,8 @@ class Storm(Scene):
         elif chance < 0.9 and self.statuses():
             self.cancel(random.choice(self.statuses()[-20:])["notificationId"])
         elif chance < 0.95 and self.letters():
-            self.replay(random.choice(self.letters()))
+            if (letter := random.choice(self.letters()))["reason"] != "in_doubt":
+                self.replay(letter)
         else:
             self.order(random.choice(["pause", "resume", "resume", "cancel"]), "campaign", "c")
         self.advance(random.choice(["1ms", "200ms", "2s"]))

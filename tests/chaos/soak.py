@@ -15,15 +15,16 @@ from itertools import count
 from pathlib import Path
 
 from confluent_kafka import Producer
-from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 
 from tests.support.cluster import ThreeBrokers
 from tests.support.deployment import Deployment, until
 from tests.support.fakes import Delay, FakeTwilio, Refuse
 from tests.support.judge import Crowd, key_of
+from tests.support.link import Link
 from tests.support.traffic import TOPICS, UNRESTRICTED, Ledger, populate, request
 
 USERS = 300
+MOST_LOST = 50
 _TICK_S = 0.05
 
 
@@ -40,6 +41,9 @@ class Faults:
             self.wipe_a_disk,
             self.rolling_restart,
             self.lose_a_broker,
+            self.cut_links,
+            self.delay_links,
+            self.black_hole_links,
         ]
         self._dice.shuffle(faults)
         # Last, so that there is most to compact.
@@ -70,6 +74,24 @@ class Faults:
         (victim := self._dice.choice(self._kafka.nodes)).kill()
         time.sleep(self._dice.uniform(1, 5))
         victim.start()
+
+    def cut_links(self):
+        self._spoil_links(Link.cut, self._dice.uniform(0, 5))
+
+    def delay_links(self):
+        round_trip_s = self._dice.uniform(0.05, 0.7)
+        self._spoil_links(lambda link: setattr(link, "round_trip_s", round_trip_s), 6)
+
+    def black_hole_links(self):
+        self._spoil_links(Link.black_hole, self._dice.uniform(0, 12))
+
+    def _spoil_links(self, spoil, for_s):
+        """Those between the workers and one, two or all of the brokers."""
+        for link in (links := self._dice.sample(self._kafka.links, self._dice.randint(1, 3))):
+            spoil(link)
+        time.sleep(for_s)
+        for link in links:
+            link.mend()
 
     def restore_from_compacted_logs(self):
         log = f"{self._site.group}-groups-changelog"
@@ -117,14 +139,16 @@ def compact_eagerly(site):
         "min.cleanable.dirty.ratio": "0.01",
         "max.compaction.lag.ms": "3000",
     }
-    entries = [
-        ConfigEntry(k, v, incremental_operation=AlterConfigOpType.SET) for k, v in eager.items()
-    ]
-    tables = ("groups", "group-people", "windows", "deliveries", "delivery-timers", "inbox-rows")
-    names = [site.topic(f"{site.group}-{table}-changelog") for table in tables]
-    resources = [ConfigResource("topic", name, incremental_configs=entries) for name in names]
-    for altered in site.admin.incremental_alter_configs(resources).values():
-        altered.result()
+    for table in (
+        "groups",
+        "group-people",
+        "windows",
+        "deliveries",
+        "delivery-timers",
+        "inbox-rows",
+    ):
+        for setting, value in eager.items():
+            site.configure(f"{site.group}-{table}-changelog", setting, value)
 
 
 def inbox_faults(api, crowd):
@@ -133,6 +157,17 @@ def inbox_faults(api, crowd):
     ]
     shown = sorted((row["collapse_key"], row["params"]["count"]) for row in rows)
     return [] if shown == sorted(crowd.counts.items()) else ["the inbox rows do not match"]
+
+
+def letter_faults(site, ledger):
+    """Each message that ended in doubt has a dead letter, and nothing else has."""
+    letters = site.tail("dead-letters").to_end()
+    lettered = {each["notification_id"] for each in letters}
+    unknown = [key for key, last in ledger.latest.items() if last["status"] == "unknown"]
+    return [
+        *(f"a dead letter: {each['reason']}" for each in letters if each["reason"] != "in_doubt"),
+        *(f"{key}: no dead letter" for key in unknown if not ledger.ids[key] & lettered),
+    ]
 
 
 def soak(kafka, directory, seed):
@@ -146,6 +181,7 @@ def soak(kafka, directory, seed):
             "aggregation": {"window": "2s"},
         }
         cluster = {"partitions": 3, "replication_factor": 3, "session_timeout": "4s"}
+        cluster["bootstrap"] = ",".join(link.bootstrap for link in kafka.links)
         with Deployment(
             kafka.bootstrap, directory, kafka=cluster, **settings, **UNRESTRICTED
         ) as site:
@@ -176,9 +212,10 @@ def soak(kafka, directory, seed):
             until(lambda: not inbox_faults(api, crowd), 120, lambda: "The inbox rows do not match")
             ledger.until_final(traffic.keys)
             faults = ledger.faults(traffic.keys, twilio.accepted) + crowd.faults(outputs.all())
-            faults += [
-                f"a dead letter: {each['reason']}" for each in site.tail("dead-letters").all()
-            ]
+            faults += letter_faults(site, ledger)
+            offers = [key for key in traffic.keys if key.startswith("offer")]
+            if (lost := ledger.summary(offers, twilio.accepted)["never arrived"]) >= MOST_LOST:
+                faults.append(f"{lost} offers never arrived")
             faults += [
                 "a worker has stopped" for each in site.workers if each.process.poll() is not None
             ]

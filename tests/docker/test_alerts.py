@@ -25,7 +25,9 @@ def prometheus(directory, target):
     }
     (directory / "prometheus.yml").write_text(json.dumps(config))
     api = Api(free_port(), key=None)
-    command = ["prometheus", f"--web.listen-address=127.0.0.1:{api.port}"]
+    # A distribution's build has its own defaults for the paths.
+    command = ["prometheus", "--config.file=prometheus.yml", "--storage.tsdb.path=data"]
+    command.append(f"--web.listen-address=127.0.0.1:{api.port}")
     with subprocess.Popen(command, cwd=directory) as process:
         try:
             yield api
@@ -40,7 +42,7 @@ def query(api, expression):
     return []
 
 
-def test_a_dead_letter_fires_an_alert_and_a_lost_worker_starts_two(deploy, tmp_path):
+def test_a_dead_letter_a_fault_and_a_lost_worker_each_raise_an_alert(deploy, tmp_path):
     site = deploy()
     worker = site.worker()
     with prometheus(tmp_path, f"127.0.0.1:{worker.api.port}") as api:
@@ -53,6 +55,9 @@ def test_a_dead_letter_fires_an_alert_and_a_lost_worker_starts_two(deploy, tmp_p
         until(lambda: not alerts(), why=alerts)
         site.produce("engagement-events", [b"not JSON"])
         until(lambda: alerts() == {"BelfryDeadLetters": "firing"}, why=alerts)
+
+        site.worker(delivery={"inbox_rows": 1})
+        until(lambda: "BelfryFault" in alerts(), why=alerts)
 
         worker.kill()
         until(lambda: alerts().keys() >= {"BelfryDown", "BelfryWorkerNotServing"}, why=alerts)

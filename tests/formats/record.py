@@ -18,12 +18,15 @@ from tempfile import TemporaryDirectory
 import rocksdict
 
 from agents.runtime.agent import tables_of
+from agents.runtime.checkpoints import checkpoint_key
+from agents.runtime.cluster import Place
 from app.archive.folder import Folder
 from app.archive.ledger import Ledger
 from app.archive.rows import Rows
+from schemas.messages import Checkpoint, HeldLetter
 from schemas.stored import Stored, pack
 from schemas.times import rfc3339
-from schemas.topics import CONTROLS, DEAD_LETTERS, NOTIFICATION_STATUS
+from schemas.topics import CHECKPOINTS, CONTROLS, DEAD_LETTERS, HELD_LETTERS, NOTIFICATION_STATUS
 from tables.directory import StateDirectory
 from tables.rocks import Disk
 from tables.store import PlainRecord, Position, prefix_end
@@ -49,6 +52,10 @@ class Recorder(Scene):
             commit(partition)
 
         self.simulator._commit = log_and_commit
+        # Only a worker on Kafka writes these.
+        checkpoint = pack(Checkpoint(100, "1/2", story.PARTITIONS))
+        self.log[CHECKPOINTS].append((0, checkpoint_key(Place("belfry-replays", 0)), checkpoint))
+        self.log[HELD_LETTERS].append((0, b"", pack(HeldLetter(b"ana", b"{}"))))
         # The scene was set before anything was logged.
         for partition in self.simulator.partitions:
             for table, store in partition.stores.items():
@@ -131,7 +138,10 @@ def _write_state(scene, path):
     with TemporaryDirectory() as scratch:
         with closing(StateDirectory(Path(scratch))) as state:
             state.check_cluster("recorded")
-            state.adopt({table.name: "recorded" for table in tables_of(scene.agents.agents)})
+            state.adopt(
+                {table.name: "recorded" for table in tables_of(scene.agents.agents)},
+                Disk(state.tables).discard,
+            )
         with closing(AnonymousDisk(state.tables)) as disk:
             for partition in scene.simulator.partitions:
                 for table, store in partition.stores.items():

@@ -12,8 +12,8 @@ import msgspec
 import pyarrow.parquet as pq
 import pytest
 
-from agents.rules import tokens
 from agents.runtime.agent import tables_of, topics_of
+from agents.steps.unsubscribe import read_link
 from app.archive.folder import Folder
 from app.archive.ledger import Ledger
 from app.archive.rows import SCHEMA
@@ -102,7 +102,7 @@ def from_disk(recording, tmp_path):
     with closing(StateDirectory(tmp_path / "state")) as state, closing(Disk(state.tables)) as disk:
         tables = tables_of(world.agents.agents)
         state.check_cluster("recorded")
-        state.adopt({table.name: "recorded" for table in tables})
+        state.adopt({table.name: "recorded" for table in tables}, disk.discard)
         for partition in world.simulator.partitions:
             for table in tables:
                 partition.attach(table, disk.store(_ageless(table), partition.number))
@@ -161,7 +161,7 @@ def test_the_controls_are_still_in_force(recording):
     assert controls.throttle("spring")[0] == 100
     assert {action for action, _, _ in controls.switches} == {"pause", "cancel", "throttle"}
     token = recording.known["unsubscribe_url"].rpartition("/")[2]
-    assert tokens.verify(controls.secrets, "unsubscribe", token, 0) == ("ana", 0)
+    assert read_link(controls.secrets, token)[:2] == ("ana", "marketing")
 
 
 def test_a_disk_knows_how_much_of_its_changelogs_it_holds(recording, from_disk):

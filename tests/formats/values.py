@@ -7,6 +7,9 @@ from msgspec import inspect
 
 from agents.runtime.agent import tables_of
 from agents.topology import Topology
+from schemas.messages import Checkpoint
+from schemas.stored import unpacker
+from schemas.topics import CHECKPOINTS
 
 
 def decoders(agents: Topology):
@@ -18,7 +21,7 @@ def decoders(agents: Topology):
     }
     for table in tables_of(agents.agents):
         found[table.changelog.name] = lambda raw, table=table: table.decode_all({b"": raw})[b""]
-    return found
+    return found | {CHECKPOINTS.name: lambda raw: unpacker(Checkpoint)([raw])[0]}
 
 
 def by_name(value):
@@ -30,6 +33,8 @@ def by_name(value):
             return {str(key): by_name(each) for key, each in value.items()}
         case list() | tuple():
             return list(map(by_name, value))
+        case msgspec.UnsetType():
+            return None
         case bytes() | msgspec.Raw():
             return bytes(value).hex()
     return msgspec.to_builtins(value)

@@ -6,10 +6,12 @@ from collections import Counter
 from contextlib import closing
 
 import rocksdict
+from confluent_kafka import TopicPartition
 
-from tests.support.deployment import until
+from tests.support.deployment import Tail, until
 from tests.support.judge import key_of
-from tests.support.traffic import UNRESTRICTED, populate, send, template
+from tests.support.tampered import tampered
+from tests.support.traffic import UNRESTRICTED, populate, request, send, template
 
 # The suite keeps this small. `make chaos` runs it with 200,000.
 CAMPAIGN_SIZE = int(os.environ.get("CAMPAIGN_SIZE", "20000"))
@@ -95,3 +97,41 @@ def test_after_an_erasure_no_table_reply_or_later_output_names_the_person(deploy
                 seen += f"{path.name}: {list(table.items())}"
     assert "fan-18" in seen
     assert [trace for trace in traces if trace in seen] == []
+
+
+def test_a_schedule_that_outlasts_the_history_can_be_read_and_cancelled(deploy, twilio):
+    site = deploy(providers={"sms": twilio.settings})
+    worker = site.worker()
+    populate(site, api := worker.api, 1)
+    later = request("code", 0, 1, scheduleAt=time.time() + 90 * 86_400)
+    path = f"/v1/notifications/{api.post('/v1/notifications', later)['notificationId']}"
+    worker.stop()
+    worker.wipe()
+    places = [TopicPartition(site.topic("notification-status"), n, -1) for n in range(4)]
+    for expired in site.admin.delete_records(places).values():
+        expired.result()
+    worker.start()
+
+    status = api.get(path)
+    assert (status["status"], status["reason"]) == ("deferred", "scheduled")
+    assert (
+        api.get("/v1/users/user-0/notifications?idempotencyKey=code-0")["items"][0]["dueAt"]
+        == status["dueAt"]
+    )
+    assert api.delete(path)["status"] == "cancelled"
+
+
+def test_an_erased_address_leaves_a_changelog_that_has_gone_quiet(deploy, tmp_path):
+    hurried = {"agents.runtime.term._KEEP_ALIVE_MS": 2000, "agents.runtime.term._PURGE_TICK_S": 1}
+    site = deploy(kafka={"partitions": 1})
+    api = site.worker(prefix=tampered(tmp_path / "faults", constants=hurried)).api
+    site.configure(changelog := f"{site.group}-users-changelog", "max.compaction.lag.ms", "3000")
+
+    def holds_address():
+        with closing(Tail(site.bootstrap, site.topic(changelog), decode=bytes)) as tail:
+            return b"zelda@example.com" in b"".join(tail.to_end())
+
+    api.put("/v1/users/z", {"email": "zelda@example.com"})
+    assert holds_address()
+    api.delete("/v1/users/z")
+    until(lambda: not holds_address(), 45)

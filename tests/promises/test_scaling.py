@@ -9,7 +9,7 @@ from confluent_kafka import Producer
 from schemas.ids import partition_of
 from tests.support.deployment import until
 from tests.support.judge import Crowd, key_of
-from tests.support.traffic import Ledger, populate, send
+from tests.support.traffic import Ledger, by_user, populate, profile, send, template
 
 
 def hold_calls(twilio):
@@ -69,6 +69,19 @@ def test_sigterm_hands_over_at_once_and_then_finishes_its_calls(deploy, twilio):
     assert len(twilio.calls) == 40
 
 
+def block_restore(site, partitions):
+    """A restore cannot pass an open transaction, which makes it last as long as a test needs."""
+    blocker = Producer(
+        {"bootstrap.servers": site.bootstrap, "transactional.id": f"{site.group}-block"}
+    )
+    blocker.init_transactions()
+    blocker.begin_transaction()
+    for table, number in partitions:
+        blocker.produce(site.topic(f"{site.group}-{table}-changelog"), b"x", b"x", number)
+    blocker.flush()
+    return blocker
+
+
 def test_a_code_is_sent_while_like_counts_and_another_partition_are_restoring(deploy, twilio):
     site = deploy(providers={"sms": twilio.settings})
     worker = site.worker()
@@ -77,28 +90,40 @@ def test_a_code_is_sent_while_like_counts_and_another_partition_are_restoring(de
     ledger.until_final(send(site, "code", range(40), 40))
     worker.stop()
     worker.wipe()
-    # A restore cannot pass an open transaction, which makes it last as long as the test needs.
-    blocker = Producer(
-        {"bootstrap.servers": site.bootstrap, "transactional.id": f"{site.group}-block"}
-    )
-    blocker.init_transactions()
-    blocker.begin_transaction()
-    for table, number in [("users", 0), *(("groups", number) for number in range(4))]:
-        blocker.produce(site.topic(f"{site.group}-{table}-changelog"), b"x", b"x", number)
-    blocker.flush()
+    blocker = block_restore(site, [("users", 0), *(("groups", number) for number in range(4))])
 
-    worker.start()
+    worker.start(wait=False)
     crowd, outputs = Crowd(7), site.tail("aggregated-notifications")
     site.produce("engagement-events", crowd.events(20), key_of)
     keys = send(site, "code", range(40, 80), 40)
     held = {f"code-{n}" for n in range(40, 80) if partition_of(f"user-{n % 40}", 4) == 0}
     assert ledger.until_final(keys - held).keys() == {"sent"}
     assert ledger.outcomes(held).keys() == {"none"}
-    assert not outputs.all()
+    assert not outputs.all() and not worker.ready
 
     blocker.abort_transaction()
     assert ledger.until_final(keys) == {"sent": 40}
-    until(outputs.all)
+    until(lambda: outputs.all() and worker.ready)
+
+
+def test_a_code_is_sent_while_inboxes_and_frequency_caps_are_restoring(deploy, twilio):
+    site = deploy(providers={"sms": twilio.settings})
+    worker = site.worker()
+    populate(site, worker.api, 40)
+    row = {"locales": {"en": {"inbox": {"body": "{{ text }}"}}}, "channels": ["inbox"]}
+    worker.api.put("/v1/templates/row", template("transactional") | row)
+    worker.stop()
+    worker.wipe()
+    tables = ("inbox-rows", "inboxes", "allowances")
+    blocker = block_restore(site, [(table, n) for table in tables for n in range(4)])
+
+    worker.start()
+    ledger, rows = Ledger(site), send(site, "code", range(100, 140), 40, templateId="row")
+    site.produce("user-updates", [profile(40)], by_user)
+    assert ledger.until_final(send(site, "code", range(41), 41), 20) == {"sent": 41}
+    assert ledger.outcomes(rows) == {"deferred": 40}
+    blocker.abort_transaction()
+    assert ledger.until_final(rows) == {"delivered": 40}
 
 
 def test_a_standby_takes_over_with_nothing_to_restore(deploy):

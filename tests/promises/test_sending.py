@@ -102,6 +102,37 @@ def test_kill_9_while_sending_loses_no_code_and_repeats_no_offer(deploy, twilio)
         print(name, ledger.summary(keys, twilio.accepted))
     assert not ledger.faults(codes | offers, twilio.accepted)
     assert ledger.summary(codes, twilio.accepted)["arrived twice"], "No kill caught a call"
+    assert ledger.summary(offers, twilio.accepted)["never arrived"] < 4 * 50
+
+
+def test_five_kills_in_bursts_of_10_000_offers_lose_under_50_each_and_repeat_none(deploy, twilio):
+    twilio.behaviour = lambda call: Delay(0.2)
+    provider = twilio.settings | {"timeout": "5s"}
+    site = deploy(**UNRESTRICTED, providers={"sms": provider}, kafka={"instance_id": "only"})
+    worker, ledger, bursts = site.worker(), Ledger(site), []
+    populate(site, worker.api, 2000)
+    for burst in range(5):
+        bursts.append(send(site, "offer", range(burst * 10_000, (burst + 1) * 10_000), 2000))
+        before = len(twilio.calls)
+        until(lambda: len(twilio.calls) > before + 1000 * (burst + 2))  # noqa: B023
+        worker.kill()
+        worker.start()
+        until(lambda: site.unread("marketing") == 0)
+    offers = set().union(*bursts)
+    ledger.until_final(offers)
+    summaries = [ledger.summary(keys, twilio.accepted) for keys in bursts]
+    print(*summaries, sep="\n")
+    assert not ledger.faults(offers, twilio.accepted)
+    assert all(each["unknown"] and each["never arrived"] < 50 for each in summaries)
+    unknown = {
+        ledger.latest[key]["notificationId"]
+        for key in offers
+        if ledger.latest[key]["status"] == "unknown"
+    }
+    assert {letter["notification_id"] for letter in site.tail("dead-letters").to_end()} == unknown
+    assert f"Skipped {len(unknown):,}: it may have" in worker.run("dlq", "replay").stdout
+    chosen = worker.run("dlq", "replay", "--reason", "in_doubt", "--dry-run")
+    assert f"Would submit {len(unknown):,}" in chosen.stdout
 
 
 def test_wrong_credentials_lose_no_message_and_no_token(deploy, twilio, tmp_path):

@@ -7,12 +7,14 @@ with ThreeBrokers(directory) as kafka:
 """
 
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 from confluent_kafka.admin import AdminClient
 
 from app.broker.server import EmbeddedBroker, new_cluster_id
 from tests.support.broker import LocalBroker, free_port
 from tests.support.deployment import until
+from tests.support.link import Link
 
 # `default.replication.factor` stays at 1, as on a stock cluster.
 PROPERTIES = {
@@ -42,9 +44,9 @@ class Node(EmbeddedBroker):
 
     def __init__(self, directory, number, controllers, cluster_id, overrides):
         bootstrap = f"127.0.0.1:{free_port()}"
-        own = {
+        self.link = Link()
+        own = self.link.broker_properties(bootstrap, controllers[number]) | {
             "node.id": str(number),
-            "listeners": f"PLAINTEXT://{bootstrap},CONTROLLER://{controllers[number]}",
             "controller.quorum.voters": ",".join(f"{n}@{at}" for n, at in controllers.items()),
         }
         super().__init__(directory / f"node-{number}", bootstrap, PROPERTIES | own | overrides)
@@ -71,18 +73,24 @@ class ThreeBrokers:
         shared = controllers, new_cluster_id(), overrides or {}
         self.nodes = [Node(directory, number, *shared) for number in controllers]
         self.bootstrap = ",".join(node.bootstrap for node in self.nodes)
+        self.links = [node.link for node in self.nodes]
+        """A client that bootstraps from these reaches each broker through its link."""
+        self._running = ExitStack()
 
     def __enter__(self):
         try:
+            for link in self.links:
+                self._running.enter_context(link)
             self.start()
         except BaseException:
-            self.kill()
+            self.__exit__()
             raise
         return self
 
     def __exit__(self, *fault):
         # The last to stop cleanly would wait for a quorum that is gone.
         self.kill()
+        self._running.close()
 
     def start(self):
         """Start every node that is down."""

@@ -28,7 +28,15 @@ from confluent_kafka import (
     Producer,
     TopicPartition,
 )
-from confluent_kafka.admin import AdminClient, NewTopic, OffsetSpec
+from confluent_kafka.admin import (
+    AdminClient,
+    AlterConfigOpType,
+    ConfigEntry,
+    ConfigResource,
+    NewTopic,
+    OffsetSpec,
+)
+from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.broker import free_port
 
@@ -148,6 +156,22 @@ class Worker:
     def log(self):
         return (self.directory / "log").read_text()
 
+    def metric(self, name, **labels):
+        """The sum of the samples with this name and these labels."""
+        families = text_string_to_metric_families(self.api.get("/metrics"))
+        samples = (sample for family in families for sample in family.samples)
+        return sum(
+            s.value for s in samples if s.name == name and labels.items() <= s.labels.items()
+        )
+
+    def faults(self):
+        """By kind, the causes of what is wrong now. Each must be in the log and the metrics too."""
+        causes = {}
+        for fault in self.api.get("/v1/stats")["faults"]:
+            causes[fault["kind"]] = f"{causes.get(fault['kind'], '')} {fault['cause']}".strip()
+            assert json.dumps(fault["cause"], ensure_ascii=False) in self.log
+        return {k: cause for k, cause in causes.items() if self.metric("belfry_faults", kind=k)}
+
     def stop(self):
         self.process.terminate()
         assert self.process.wait(60) == 0, self.log
@@ -182,8 +206,8 @@ class Worker:
 class Tail:
     """Every committed record of a topic so far."""
 
-    def __init__(self, bootstrap, topic):
-        self.messages, self._values = [], []
+    def __init__(self, bootstrap, topic, decode=json.loads):
+        self.messages, self._values, self._decode = [], [], decode
         options = {"bootstrap.servers": bootstrap, "group.id": "tail", "enable.auto.commit": False}
         quick = {
             "fetch.wait.max.ms": 50,
@@ -199,7 +223,9 @@ class Tail:
             self.messages += [message for message in batch if not message.error()]
             if len(batch) < 10_000:
                 break
-        self._values += [json.loads(each.value()) for each in self.messages[len(self._values) :]]
+        self._values += [
+            self._decode(each.value() or b"") for each in self.messages[len(self._values) :]
+        ]
         return self._values
 
     def to_end(self):
@@ -237,6 +263,8 @@ class Deployment:
         defaults = {"kafka": kafka, "topics": {"prefix": f"{self.group}."}, "callers": callers}
         self.settings = merged(defaults, settings)
         self.workers, self._tails = [], []
+        self.producer_clock_s = 0
+        """How far ahead the timestamps of `produce` are."""
         self.admin = AdminClient({"bootstrap.servers": bootstrap} | _QUIET)
 
     def __enter__(self):
@@ -274,6 +302,11 @@ class Deployment:
         topic = NewTopic(self.topic(name), partitions, 1, config=config)
         self.admin.create_topics([topic])[topic.topic].result()
 
+    def configure(self, name, setting, value):
+        entry = ConfigEntry(setting, value, incremental_operation=AlterConfigOpType.SET)
+        resource = ConfigResource("topic", self.topic(name), incremental_configs=[entry])
+        self.admin.incremental_alter_configs([resource])[resource].result()
+
     def produce(self, name, values, key=None, **options):
         """With no `key` function, records are spread at random, as a careless producer would."""
         settings = {"bootstrap.servers": self.bootstrap, "partitioner": "murmur2_random"}
@@ -285,6 +318,7 @@ class Deployment:
                 self.topic(name),
                 raw,
                 key and key(value),
+                timestamp=int((time.time() + self.producer_clock_s) * 1000),
                 on_delivery=lambda e, _: e and failures.append(e),
             )
             if index % 50_000 == 0:

@@ -30,6 +30,7 @@ from agents.runtime.simulator import Simulator
 from agents.steps.admission import Refusal
 from agents.steps.desk import Desk
 from agents.steps.inbox import Inbox
+from agents.steps.unsubscribe import read_link
 from agents.topology import Topology
 from schemas import topics
 from schemas.addresses import fingerprint
@@ -46,6 +47,7 @@ from tables.addresses import address_hash
 from tables.store import prefix_end
 
 NOON = "2027-01-13T12:00:00Z"
+PUBLIC_URL = "https://belfry.test"
 
 
 def at(text):
@@ -93,12 +95,17 @@ class World:
 
     reporting_late = False
 
-    def __init__(self, settings=None, providers=None, partitions=3, start=NOON):
+    def __init__(
+        self, settings=None, providers=None, partitions=3, start=NOON, public_url=PUBLIC_URL
+    ):
         default = {channel: Scripted(channel) for channel in ("push", "sms", "email")}
         self.providers = default if providers is None else providers
-        self.loses_outcomes = False
-        self.agents = Topology(settings or Settings(), self.providers, self, "https://belfry.test")
-        self.simulator = Simulator(self.agents.agents, partitions, at(start), self.agents.controls)
+        self.loses_outcomes = self.loses_marks = False
+        self.agents = Topology(settings or Settings(), self.providers, self, public_url)
+        self.faults = self.agents.outlook.faults
+        self.simulator = Simulator(
+            self.agents.agents, partitions, at(start), self.agents.controls, self.faults
+        )
         self._partitions = partitions
         self._numbers = count()
         self._alarms = []
@@ -108,6 +115,13 @@ class World:
 
     def now_ms(self):
         return self.simulator.now_ms
+
+    monotonic_ms = now_ms
+
+    def mark(self, marks, then):
+        for partition, mark in [] if self.loses_marks else marks:
+            self.post(topics.DELIVERY_RECEIPTS, partition, mark)
+        then(not self.loses_marks)
 
     def spawn(self, work):
         with suppress(StopIteration):
@@ -140,7 +154,7 @@ class World:
         """Go on from another world's tables alone, as a restarted worker does."""
         for own, theirs in zip(self.simulator.partitions, other.simulator.partitions, strict=True):
             stores = {table.name: store for table, store in theirs.stores.items()}
-            Partition.__init__(own, own.layout, own.number)
+            Partition.__init__(own, own.layout, own.number, self.faults)
             for table in tables_of(self.agents.agents):
                 own.attach(table, stores[table.name])
 
@@ -151,9 +165,11 @@ class World:
 
     # Input.
 
-    def publish(self, topic, *values, partition=0):
+    def publish(self, topic, *values, partition=0, age=""):
+        """`age` is how long ago they reached Kafka."""
         raws = (each if isinstance(each, bytes) else json.dumps(each).encode() for each in values)
-        self.simulator.publish(topic, *raws, partition=partition)
+        age_ms = Duration.parse(age) if age else 0
+        self.simulator.publish(topic, *raws, partition=partition, age_ms=age_ms)
 
     def post(self, topic, hashed, value):
         self.simulator.publish(topic, pack(value), partition=hashed % self._partitions)
@@ -176,16 +192,26 @@ class World:
         self.post(topics.ADDRESS_CHANGES, address_hash(change.fingerprint), change)
 
     def webhook(self, message, result, provider="sms"):
-        receipt = receipt_for(message.delivery_id, message.attempt, provider, result)
+        receipt = receipt_for(
+            message.delivery_id, message.attempt, provider, result, by_callback=True
+        )
         self.post(topics.DELIVERY_RECEIPTS, hash_in_id(message.delivery_id), receipt)
 
     def cancel(self, notification_id):
         cancel = partial(self.agents.route.cancel, notification_id=notification_id)
         self.simulator.call(hash_in_id(notification_id), cancel)
 
+    def unsubscribe(self, url):
+        link = read_link(self.agents.controls.secrets, url.rpartition("/")[2])
+        self.simulator.call(
+            hash_of(link.user_id), partial(self.agents.users.unsubscribe, link=link)
+        )
+
     def replay(self, letter):
         letter_id = blake2b(json.dumps(letter).encode(), digest_size=16).digest()
-        replay = Replay(letter_id, letter["topic"], letter["payload"].encode(), at(letter["at"]))
+        replay = Replay(
+            letter_id, letter["topic"], letter["payload"].encode(), at(letter["at"]), letter["code"]
+        )
         self.post(topics.REPLAYS, hash_in_key(letter_id), replay)
 
     def request(self, **fields):

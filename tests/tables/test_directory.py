@@ -3,13 +3,14 @@ from contextlib import closing
 import pytest
 
 from tables.directory import StateDirectory
+from tables.rocks import Disk
 from tables.table import StorageError
 
 
 def adopt(path, cluster, **changelog_ids):
     with closing(StateDirectory(path)) as directory:
         directory.check_cluster(cluster)
-        directory.adopt(changelog_ids)
+        directory.adopt(changelog_ids, Disk(directory.tables).discard)
         return directory
 
 

@@ -6,7 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from schemas.errors import Unavailable
 from schemas.stored import Stored
+from schemas.times import DAY_MS
 from tables.rocks import Disk
 from tables.store import MemoryStore, Overlay, Position, prefix_end
 from tables.table import StorageError, Table
@@ -91,6 +93,35 @@ def test_compaction_drops_what_is_past_its_retention(tmp_path):
     disk.close()
 
 
-def test_a_value_from_a_later_format_stops_the_worker_and_blames_no_record():
-    with pytest.raises(StorageError, match="newer release"):
+def test_a_value_from_a_later_format_makes_its_reader_wait_and_blames_no_record():
+    with pytest.raises(Unavailable, match="newer release"):
         TABLE.decode_all({b"k": b"\x91\x02"})
+
+
+def test_a_scan_that_meets_a_damaged_block_says_so(tmp_path):
+    disk = Disk(tmp_path)
+    disk.store(TABLE, 0).write({b"%04d" % n: bytes(100) for n in range(2000)}, Position(1, 1))
+    disk.close()
+    with next(tmp_path.rglob("*.sst")).open("r+b") as file:
+        file.seek(100_000)
+        file.write(b"damage")
+    with pytest.raises(StorageError, match="corrupt"):
+        disk.store(TABLE, 0).scan(b"", prefix_end(b""), 5000)
+    disk.discard_corrupted()
+    assert disk.store(TABLE, 0).position() is None
+    disk.close()
+
+
+def test_a_deleted_value_leaves_a_quiet_tables_files_within_a_day(tmp_path):
+    def is_on_disk():
+        return any(b"ana@example.com" in file.read_bytes() for file in tmp_path.rglob("*.sst"))
+
+    store = (disk := Disk(tmp_path)).store(TABLE, 0)
+    store.write({b"ana": b"ana@example.com"}, Position(1, 1))
+    disk.compact_if_due(DAY_MS).join()
+    store.write({b"ana": None}, Position(2, 1))
+    disk.compact_if_due(DAY_MS + 1).join()
+    assert is_on_disk()
+    disk.compact_if_due(2 * DAY_MS).join()
+    assert not is_on_disk()
+    disk.close()

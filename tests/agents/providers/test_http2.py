@@ -104,3 +104,18 @@ async def test_a_connection_that_has_gone_silent_is_retired(peer):
     peer.transport.pause_reading()
     assert await failure(peer.client.request(HEADERS, b"{}", 0.05)) == (InDoubt, "timeout")
     assert peer.client.retired
+
+
+async def test_a_request_is_not_written_to_a_connection_that_died_while_idle(peer):
+    await asyncio.sleep(2.1)
+    peer.transport.pause_reading()
+    with pytest.raises(RetryLater):
+        await peer.client.request(HEADERS, b"{}", 4)
+    assert peer.client.retired
+
+
+async def test_an_idle_connection_that_still_answers_is_used(peer):
+    await asyncio.sleep(2.1)
+    request, stream_id = await start(peer)
+    peer.answer(stream_id)
+    assert (await request).status == 200

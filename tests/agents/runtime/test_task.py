@@ -5,9 +5,8 @@ import json
 import pytest
 
 from agents.runtime.agent import Agent
-from agents.runtime.faults import BadRelease
 from agents.runtime.simulator import Simulator
-from agents.runtime.task import FAILED_TIMER_RETRY_MS
+from agents.runtime.task import FAILED_TIMER_RETRY_MS, SLICE_BYTES
 from schemas.errors import Invalid
 from schemas.ids import partition_of
 from schemas.stored import Stored
@@ -22,6 +21,8 @@ class Count(Stored):
 
 
 COUNTS = Table("counts", Count)
+SIZES = {"large": 500_000, "huge": 1_000_000}
+WORDS = [f"word{number}" for number in range(200)]
 
 
 class Counting(Agent):
@@ -32,6 +33,7 @@ class Counting(Agent):
 
     def __init__(self):
         self.effects, self.undone, self.is_broken = [], [], False
+        self.fails_on, self.slices = set(), []
 
     def decode_all(self, values):
         if b"?" in values:
@@ -42,16 +44,17 @@ class Counting(Agent):
         return items
 
     def on_records(self, batch, items):
+        self.slices.append(len(items))
         for word in items:
             count = batch.get(COUNTS, word.encode()) or Count(0)
             batch.put(COUNTS, word.encode(), Count(count.seen + 1))
-            said = "x" * 1_000_000 if word == "huge" else [word, count.seen + 1, batch.partition]
+            said = "x" * SIZES[word] if word in SIZES else [word, count.seen + 1, batch.partition]
             batch.send(OUT, word, said)
             batch.after_commit(lambda word=word: self.effects.append(word))
             batch.if_dropped(lambda word=word: self.undone.append(word))
             if word.isdigit():
                 batch.wake(self.timers, int(word), word.encode())
-            if word.startswith("!"):
+            if word.startswith("!") or word in self.fails_on:
                 raise ValueError("a secret")
 
     def on_timers(self, batch, keys):
@@ -79,9 +82,49 @@ def test_a_record_that_raises_is_dead_lettered_and_leaves_nothing_else_behind():
     assert "secret" not in json.dumps(letters)
 
 
-def test_when_most_records_raise_the_release_is_at_fault():
-    with pytest.raises(BadRelease):
-        Simulator([Counting()]).publish(ENGAGEMENT_EVENTS, *(b"!%d" % n for n in range(50)))
+def test_an_agent_that_fails_on_most_records_pauses_on_that_partition_alone():
+    simulator = Simulator([agent := Counting()], partitions=2)
+    here, there = ([w for w in WORDS if partition_of(w, 2) == n][:50] for n in (0, 1))
+    agent.fails_on = set(here)
+    simulator.publish(ENGAGEMENT_EVENTS, *map(str.encode, here), partition=0)
+    simulator.publish(ENGAGEMENT_EVENTS, *map(str.encode, there), partition=1)
+    simulator.advance_to(60_000)
+    assert [word for word, *_ in taken(simulator, OUT)] == there
+    (fault,) = simulator.faults.active()
+    assert (fault.kind, fault.subject) == ("agent_paused", "engagement-events[0]")
+    assert "ValueError" in fault.cause and "secret" not in fault.cause
+    assert not fault.blocks_codes
+
+    agent.fails_on = set()
+    simulator.advance_to(120_000)
+    assert [word for word, *_ in taken(simulator, OUT)] == here
+    assert not taken(simulator, DEAD_LETTERS) and not simulator.faults.active()
+
+
+@pytest.mark.parametrize("hook", ["room", "on_invalid"])
+def test_a_hook_that_raises_pauses_its_agent_and_loses_nothing(hook):
+    simulator = Simulator([agent := Counting()])
+    setattr(agent, hook, lambda *_: 1 / 0)
+    simulator.publish(ENGAGEMENT_EVENTS, b"?", b"a")
+    assert [fault.kind for fault in simulator.faults.active()] == ["agent_paused"]
+    delattr(agent, hook)
+    simulator.advance_to(60_000)
+    assert (taken(simulator, OUT), len(taken(simulator, DEAD_LETTERS))) == ([["a", 1, 0]], 1)
+
+
+def test_an_effect_that_raises_skips_no_other():
+    simulator, done = Simulator([Counting()]), []
+    effects = (lambda: 1 / 0), (lambda: done.append(True))
+    simulator.call(0, lambda batch: list(map(batch.after_commit, effects)))
+    assert done and [fault.kind for fault in simulator.faults.active()] == ["effect_failed"]
+
+
+def test_slices_shrink_when_they_write_much():
+    agent = Counting()
+    agent.batch_size = 50
+    Simulator([agent]).publish(ENGAGEMENT_EVENTS, *[b"large"] * 100)
+    assert sum(agent.slices) == 100
+    assert max(agent.slices[1:]) * 500_000 <= SLICE_BYTES
 
 
 def test_one_poisonous_record_sent_many_times_stops_nothing():

@@ -83,6 +83,12 @@ def test_with_no_keys_other_sites_cannot_call_it(up):
     assert status(Host="rebound.example.com") == status(Host="127.0.0.1.example.com") == 403
 
 
+@pytest.mark.parametrize("token", ["undefined", "ZGVtbw.0", "a.b.c.d"])
+def test_with_no_keys_a_malformed_user_token_still_opens_no_inbox(up, token):
+    assert up.api.using(token).ask("GET", "/v1/users/ana/inbox").status == 401
+    assert up.api.using(None).ask("GET", "/v1/users/ana/inbox").status == 200
+
+
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
 def test_it_leaves_no_process_and_keeps_its_data(up, ending):
     user, window = f"/v1/users/{ending.name}", "/v1/aggregation/window/like:post_1:kept"

@@ -33,7 +33,7 @@ WRITES = {
         "POST /v1/users/{userId}/token",
         "POST /v1/users/{userId}/inbox/read",
     },
-    "read": set(),
+    "read": {"POST /v1/controls/refresh"},
 }
 FOR_USERS = re.compile(r"/v1/users/\{userId\}/(inbox|preferences|devices)")
 
@@ -155,3 +155,17 @@ def test_a_sender_sees_only_its_own_notifications(api, user):
 def test_a_forged_forwarding_header_cannot_make_a_worker_act_as_owner(site, user):
     assert site.away.ask("PUT", user.path, {"locale": "de"}, {FORWARDED: "1"}).status == 503
     assert site.away.get(user.path)["locale"] is None
+
+
+def test_a_cookie_that_was_signed_out_is_refused_by_every_worker(site):
+    def sign_in():
+        reply = site.home.using(KEYS["read"]).ask("POST", "/dashboard/session")
+        return {"Cookie": reply.headers["Set-Cookie"].partition(";")[0]}
+
+    def statuses(cookie):
+        return [api.using(None).ask("GET", "/", headers=cookie).status for api in site.apis]
+
+    copied, other = sign_in(), sign_in()
+    assert statuses(copied) == [200, 200]
+    assert site.away.using(None).ask("DELETE", "/dashboard/session", headers=copied).status == 204
+    assert (statuses(copied), statuses(other)) == ([401, 401], [200, 200])

@@ -80,15 +80,24 @@ def test_a_device_moves_to_its_new_user_on_another_worker(site, user):
     until(lambda: site.home.get(f"/v1/addresses/{user.id}")["userIds"] == [other.id])
 
 
-def test_an_erased_user_is_gone_for_good(api, user):
+def test_an_erased_user_is_gone_until_a_put_starts_a_new_empty_one(api, user):
     sent = send(api, user.request("receipt", channels=["inbox"]))
     assert api.ask("DELETE", user.path).status == 202
     for path in (user.path, f"{user.path}/preferences", f"/v1/notifications/{sent}"):
         assert api.ask("GET", path).status == 404
     assert api.get(f"{user.path}/inbox")["items"] == []
     assert api.get(f"{user.path}/notifications")["items"] == []
-    assert fault(api.ask("PUT", user.path, {"email": user.email})) == (409, "userId")
+    assert fault(api.ask("PUT", f"{user.path}/preferences", {})) == (409, "userId")
     assert fault(api.ask("POST", "/v1/notifications", user.request())) == (404, "userId")
+
+    assert fault(api.ask("PUT", user.path, {"updatedAt": "2020-01-01T00:00:00Z"})) == (
+        409,
+        "userId",
+    )
+    again = api.put(user.path, {"locale": "fr"})
+    assert (again["email"], again["phone"], again["devices"]) == (None, None, [])
+    send(api, user.request("receipt", channels=["inbox"]))
+    assert len(api.get(f"{user.path}/inbox")["items"]) == 1
 
 
 @pytest.mark.parametrize("name", ["{6B29-CA47}", "auth0|a/b", "a+b c@d.e", "50%2F", "Zoë?#"])

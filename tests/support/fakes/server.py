@@ -12,6 +12,9 @@ from aiohttp import web
 class LoopbackServer:
     """Speaks HTTP/1.1 through `handle`, unless a subclass gives another `protocol`."""
 
+    listen_on = 0
+    """Its port, if that must be known before it starts."""
+
     def __enter__(self):
         self.connections = 0
         self._protocols = []
@@ -45,7 +48,7 @@ class LoopbackServer:
     async def _start(self):
         self._http = web.Server(self.handle, access_log=None)
         self._server = await self._loop.create_server(
-            self._accept, "127.0.0.1", 0, backlog=4096, ssl=self.listening_tls()
+            self._accept, "127.0.0.1", self.listen_on, backlog=4096, ssl=self.listening_tls()
         )
         self.port = self._server.sockets[0].getsockname()[1]
         self.url = f"http://127.0.0.1:{self.port}"

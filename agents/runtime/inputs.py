@@ -1,0 +1,123 @@
+"""A term's input partitions: where each starts, how far it is committed, and if it is the same."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
+from itertools import count
+
+from aiokafka.errors import KafkaError
+
+from agents.runtime import checkpoints
+from agents.runtime.batch import NO_HEADERS, Outgoing
+from agents.runtime.cluster import EARLIEST, LATEST, Cluster, Place, TopicInfo
+from agents.runtime.cursor import Cursor
+from agents.runtime.faults import EVENT_S, Faults
+from agents.runtime.futures import together
+from schemas.errors import BelfryError
+from schemas.messages import Checkpoint
+from schemas.settings import Settings
+from schemas.stored import pack
+
+_WATCH_S, _IDLE_ROUNDS = 2, 5
+
+
+class TopicsChanged(KafkaError):  # type: ignore[misc]
+    """A new term must look at the topics afresh."""
+
+
+class Inputs:
+    def __init__(
+        self, cluster: Cluster, settings: Settings, partitions: int, topics: Mapping[str, TopicInfo]
+    ) -> None:
+        """`topics` describes those that exist."""
+        self._cluster = cluster
+        self._settings = settings
+        self._partitions = partitions
+        self._topics = topics
+        self._committed: dict[Cursor, int] = {}
+        self._anchors: dict[int, Cursor] = {}
+
+    async def open(
+        self,
+        wanted: Mapping[Place, Callable[[], None]],
+        has_state: Callable[[set[int]], Awaitable[bool]],
+        faults: Faults,
+    ) -> dict[Place, Cursor]:
+        """A cursor for each place, which calls its function after a fetch.
+
+        Raises:
+            BelfryError: if state is stored, but not how much input it stands for.
+        """
+        cluster, places = self._cluster, list(wanted)
+        if not places:
+            return {}
+        progress = await checkpoints.load_progress(cluster, self._settings, places, stable=True)
+        unread = {place.partition % self._partitions for place in places}
+        for place, (offset, checkpoint) in progress.items():
+            if checkpoint:
+                checkpoints.check_partitions(checkpoint.partitions, self._partitions)
+            if checkpoint or offset >= 0:
+                unread.discard(place.partition % self._partitions)
+        if unread and await has_state(unread):
+            raise BelfryError(_no_offsets(self._settings.kafka.group))
+        starts, ends = await together(cluster.offsets(places, at) for at in (EARLIEST, LATEST))
+        cursors, problems = {}, defaultdict[str, list[str]](list)
+        for place, on_fetch in wanted.items():
+            extent, known = range(starts[place], ends[place]), progress[place]
+            start = checkpoints.choose_start(known, self._topics[place.topic].id, extent)
+            if start.problem:
+                problems[place.topic].append(f"{place} {start.problem}.")
+                faults.skipped += start.skipped
+            cursor = cursors[place] = Cursor(place, start.offset, on_fetch)
+            is_recorded = known == (start.offset, self._checkpoint(cursor))
+            self._committed[cursor] = start.offset if is_recorded else -1
+            self._anchors[place.partition % self._partitions] = cursor
+        for topic, sentences in problems.items():
+            faults.report("records_skipped", topic, " ".join(sentences), for_s=EVENT_S)
+        return cursors
+
+    def uncommitted(self, worked_on: Iterable[int]) -> dict[Cursor, Checkpoint]:
+        """The cursors that have moved, and one for each of these partition numbers."""
+        moved = [cursor for cursor, at in self._committed.items() if cursor.offset != at]
+        anchors = [self._anchors[number] for number in worked_on]
+        return {cursor: self._checkpoint(cursor) for cursor in moved + anchors}
+
+    def records_for(self, reached: Mapping[Cursor, Checkpoint]) -> list[Outgoing]:
+        return [
+            (checkpoints.checkpoint_key(cursor.place), pack(checkpoint), NO_HEADERS)
+            for cursor, checkpoint in reached.items()
+        ]
+
+    def mark_committed(self, reached: Mapping[Cursor, Checkpoint]) -> None:
+        self._committed |= {cursor: each.offset for cursor, each in reached.items()}
+
+    async def watch(self, public: Collection[str], has_lapsed: Callable[[], bool]) -> None:
+        """Raise `TopicsChanged` once one of these topics comes, goes, grows or is made again.
+
+        A fetch names its topic by name alone. Until this notices, an offset in a topic that was
+        made again is committed with the old topic's id, so the next term does not trust it.
+        """
+        seen: dict[Cursor, int] = {}
+        for round_number in count():
+            await asyncio.sleep(_WATCH_S)
+            if has_lapsed():
+                raise TopicsChanged("trying again a topic that was refused")
+            moved = {c.place.topic for c in self._committed if seen.get(c) != c.fetch_offset}
+            seen = {cursor: cursor.fetch_offset for cursor in self._committed}
+            if names := moved if round_number % _IDLE_ROUNDS else {*moved, *public}:
+                found = await self._cluster.describe(names, skip_denied=True)
+                for name in names:
+                    if found.get(name) != self._topics.get(name):
+                        raise TopicsChanged(f"the topic {name} has changed")
+
+    def _checkpoint(self, cursor: Cursor) -> Checkpoint:
+        return Checkpoint(cursor.offset, self._topics[cursor.place.topic].id, self._partitions)
+
+
+def _no_offsets(group: str) -> str:
+    return (
+        f"The consumer group {group} has lost its offsets, and the release that wrote this state "
+        "kept no copy of them. Starting would send every message again. Set them to the time when "
+        f"the workers stopped: `kafka-consumer-groups --group {group} --reset-offsets "
+        "--to-datetime TIME --execute`, with `--topic` for each input, internal ones too."
+    )
