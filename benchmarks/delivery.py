@@ -30,6 +30,10 @@ def delivery(lab):
             yield Figure("delivery: Celery", celery, "messages/s")
             yield Figure("delivery, to a bare loop", codes / seconds / bare, "× bare loop", 0.5)
             yield Figure("delivery, to Celery", codes / seconds / celery, "× Celery", 5)
+            keys, seconds = _work_off(site, worker, "offer", seed + 10_000, codes, users, sms)
+            assert sorted(text for text, _ in sms.get("/log")) == sorted(keys)
+            yield Figure("marketing: Belfry", codes / seconds, "messages/s")
+            yield Figure("marketing, to a bare loop", codes / seconds / bare, "× bare loop", 0.5)
 
         worker.api.post("/v1/switches", {"action": "pause", "target": "provider", "name": "sms"})
         for seed, bare in zip(lab.seeds, bare_rates, strict=True):

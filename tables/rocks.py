@@ -151,7 +151,7 @@ class Disk:
             self.discard(name)
 
     def compact_if_due(self, now_ms: int) -> Thread:
-        """Rewrite the tables that are due in a thread, without what has been deleted or has expired."""
+        """In a thread, rewrite the tables that are due, without what is deleted or expired."""
         if self._compactor and self._compactor.is_alive():
             return self._compactor
         stamps = {self._directory / name / _STAMP: db for name, db in self._databases.items()}

@@ -76,6 +76,10 @@ class Apns(Provider):
         self._connection: Http2Connection | None = None
         self._sign()
 
+    @property
+    def unwritten(self) -> int:
+        return self._connection.unwritten if self._connection else 0
+
     async def send(self, message: Message) -> str:
         if now_ms() - self._signed_ms > _TOKEN_LIFE_MS:
             self._sign()

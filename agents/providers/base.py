@@ -132,6 +132,11 @@ class Provider(ABC):
     collapses: bool = False
     """Whether a repeated attempt replaces the first on the device, and so is harmless."""
 
+    @property
+    def unwritten(self) -> int:
+        """Calls that have begun, and still wait for a connection. A crash now would lose them."""
+        return 0
+
     @abstractmethod
     async def send(self, message: Message) -> str:
         """Hand the message over within the provider's timeout, and return its id for it.

@@ -87,6 +87,10 @@ class Fcm(Provider):
         self._headers = Renewed(self._authorise)
         self._project_works = False
 
+    @property
+    def unwritten(self) -> int:
+        return self._http.unwritten
+
     async def send(self, message: Message) -> str:
         until = monotonic() + self._timeout_s
         headers = await self._headers.get(self._timeout_s / 2)

@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Mapping
+from typing import Any
 
 import aiohttp
+from aiohttp.connector import Connection
 from yarl import URL
 
 from agents.providers.base import InDoubt, RetryLater
@@ -35,15 +37,30 @@ def within(seconds: float) -> aiohttp.ClientTimeout:
     return aiohttp.ClientTimeout(seconds, connect=seconds / 2, ceil_threshold=math.inf)
 
 
+class _Connector(aiohttp.TCPConnector):
+    connecting = 0
+
+    async def connect(self, *arguments: Any, **options: Any) -> Connection:
+        self.connecting += 1
+        try:
+            return await super().connect(*arguments, **options)
+        finally:
+            self.connecting -= 1
+
+
 class HttpClient:
     """Keeps connections open. It follows no redirect, and aiohttp never repeats a POST."""
 
     def __init__(self) -> None:
+        # The sender bounds the calls in flight, so none needs to queue here.
+        self._connector = _Connector(limit=0, keepalive_timeout=_KEEP_IDLE_S)
         self._session = aiohttp.ClientSession(
-            # The sender bounds the calls in flight, so none needs to queue here.
-            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_IDLE_S),
-            cookie_jar=aiohttp.DummyCookieJar(),
+            connector=self._connector, cookie_jar=aiohttp.DummyCookieJar()
         )
+
+    @property
+    def unwritten(self) -> int:
+        return self._connector.connecting
 
     async def call(
         self,

@@ -67,6 +67,10 @@ class Http2Connection(asyncio.Protocol):
         self._opened: asyncio.Future[str | None] = self._loop.create_future()
         self._connecting = asyncio.create_task(self._connect(url, tls, connect_within_s))
 
+    @property
+    def unwritten(self) -> int:
+        return len(self._waiting)
+
     async def request(self, headers: Headers, body: bytes, within_s: float) -> Reply:
         request = _Request(headers, body, self._loop.create_future())
         self._waiting.append(request)

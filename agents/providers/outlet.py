@@ -27,11 +27,11 @@ QUEUE_S = 0.25
 """How much of the provider's rate is committed ahead of its calls."""
 QUEUE_PATIENCE_MS = 3000
 """A call that has not started this long after its commit is handed back."""
-CALLS_PER_MARK = 32
-"""A crash loses the calls that are marked and not yet made, and one mark is written at a time."""
+MAX_UNWRITTEN = 40
+"""The most calls that are marked and not yet written to the provider: what a crash can lose."""
 _REPORTING_MS = 3000
 _STALL_MS, _STALL_CALLS = 2000, 5
-_RECHECK_MS = 200
+_RECHECK_MS, _CONNECTING_MS = 200, 2
 # Of the last so many results, most must be good before a suspect verdict on an address is believed.
 _VERDICTS_WEIGHED = 20
 
@@ -160,7 +160,8 @@ class Outlet:
 
     def start_calls(self) -> None:
         unmarked: list[Call] = []
-        while call := self._next_call(may_mark=len(unmarked) < CALLS_PER_MARK):
+        room = 0 if self._is_marking else MAX_UNWRITTEN - self.provider.unwritten
+        while call := self._next_call(may_mark=len(unmarked) < room):
             if call.needs_mark:
                 unmarked.append(call)
             else:
@@ -168,6 +169,8 @@ class Outlet:
         if unmarked:
             self._is_marking = True
             self._host.mark(_start_marks(unmarked), partial(self._on_marked, unmarked))
+        elif room <= 0 and not self._is_marking:
+            self._wake_in(_CONNECTING_MS, self._clock())
 
     def _on_marked(self, calls: list[Call], is_written: bool) -> None:
         for call in calls:
@@ -178,6 +181,10 @@ class Outlet:
                 self.in_flight -= 1
                 self.waiting[call.message.priority] += 1
                 self._hand_back(call)
+        self._host.spawn(self._mark_next())
+
+    async def _mark_next(self) -> None:
+        """As a task, it runs only once the calls before it have begun, and so can be counted."""
         self._is_marking = False
         self.start_calls()
 
@@ -186,7 +193,7 @@ class Outlet:
         for priority, queue in self._queues.items():
             while queue:
                 call, urgent = queue[0], priority == "transactional"
-                if call.needs_mark and (self._is_marking or not may_mark):
+                if call.needs_mark and not may_mark:
                     break
                 is_barred = not call.is_probe and self.breaker != "closed"
                 if self._host.now_ms() > call.start_by_ms or is_barred or self.resting:

@@ -102,6 +102,10 @@ class Ses(Provider):
                 settings.topic_arn, settings.base_url, self._aws.http, settings.timeout / SECOND_MS
             )
 
+    @property
+    def unwritten(self) -> int:
+        return self._aws.http.unwritten
+
     async def send(self, message: Message) -> str:
         recipient = mailbox(message.address)
         mail = b64encode(self._composer.compose(message, recipient)).decode()

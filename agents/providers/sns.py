@@ -30,6 +30,10 @@ class Sns(Provider):
         self._url = endpoint(settings.base_url or aws_url("sns", settings.region), "/")
         self._aws = AwsClient("sns", settings.region, FORM, settings.timeout)
 
+    @property
+    def unwritten(self) -> int:
+        return self._aws.http.unwritten
+
     async def send(self, message: Message) -> str:
         fixed = self._transactional if message.priority == "transactional" else self._promotional
         number, text = quote_plus(message.address), quote_plus(message.content.body)

@@ -93,6 +93,10 @@ class Twilio(Provider):
         self._timeout = within(settings.timeout / SECOND_MS)
         self._http = HttpClient()
 
+    @property
+    def unwritten(self) -> int:
+        return self._http.unwritten
+
     async def send(self, message: Message) -> str:
         form = self._form(message, now_ms())
         reply = await self._http.call("POST", self._send_url, self._timeout, self._headers, form)

@@ -149,3 +149,15 @@ def test_a_call_whose_mark_is_acknowledged_late_is_not_made_as_well(world):
     acknowledgements[0](True)
     world.advance("1m")
     assert len(world.email.calls) == 1
+
+
+def test_few_calls_are_marked_ahead_of_a_provider_that_is_slow_to_connect(monkeypatch):
+    world = Scene("channels.email.marketing_per_day = 1000")
+    world.email.takes_ms = 1000
+    connecting = property(lambda provider: len(provider.calls) - len(provider.accepted))
+    monkeypatch.setattr(Scripted, "unwritten", connecting, raising=False)
+    for _ in range(100):
+        world.send("offer")
+    assert len(world.email.calls) < 50
+    world.advance("1m")
+    assert len(world.email.accepted) == 100
