@@ -63,7 +63,7 @@ class AddressUpdates(DeliveryAgent[AddressNews]):
         with Desk(self.context, batch) as desk:
             desk.fetch_users(news.user_id for news in items)
             for news in items:
-                if not news.user_id and news.kind != "usable":
+                if not news.user_id and news.kind in ("stop", "complaint"):
                     batch.put(MARKS, news.fingerprint, Mark("suppressed"))
                 elif not news.user_id and news.unsubscribed:
                     batch.put(MARKS, news.fingerprint, Mark("unsubscribed"))

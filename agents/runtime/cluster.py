@@ -63,6 +63,7 @@ class TopicRefused(Refused):
     def __init__(self, code: int, topic: str, access: Access) -> None:
         super().__init__(code, topic)
         self.topic, self.access = topic, access
+        self.cause = f"Kafka refuses to let Belfry {access} a topic: {self.args[0]}"
 
 
 class BatchTooLarge(Refused):

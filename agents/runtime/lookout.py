@@ -6,7 +6,15 @@ from collections.abc import Sequence
 from time import monotonic
 
 from agents.runtime.batch import NO_HEADERS
-from agents.runtime.cluster import BROKER_ERRORS, EARLIEST, LATEST, Cluster, Place, TopicInfo
+from agents.runtime.cluster import (
+    BROKER_ERRORS,
+    EARLIEST,
+    LATEST,
+    Cluster,
+    Place,
+    TopicInfo,
+    TopicRefused,
+)
 from agents.runtime.cursor import Cursor
 from agents.runtime.fetcher import Fetcher
 from agents.runtime.futures import together
@@ -47,6 +55,8 @@ class Lookout:
                     await together([self._follow(cluster), self._settle_forever(cluster)])
             except BROKER_ERRORS as error:
                 log.debug("Lost the %s topic, and will read on: %s", self._mirror_place, error)
+                if isinstance(error, TopicRefused):
+                    self._outlook.faults.report("topic_refused", error.topic, error.cause, for_s=5)
                 if self._asked.is_set():
                     self._report_wait(f"Kafka gives no answer ({str(error) or 'timeout'})")
                 await asyncio.sleep(_RETRY_S)

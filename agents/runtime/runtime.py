@@ -251,13 +251,8 @@ class Runtime:
                 pass  # It has been reported, and the next term rebuilds the table.
             except TopicsChanged as change:
                 log.info("Starting afresh: %s", change.args[0])
-            except BatchTooLarge as refusal:
-                self._holds.too_large(refusal.topic, refusal.size, refusal.records)
-            except TopicRefused as refusal:
-                cause = f"Kafka refuses to let Belfry {refusal.access} a topic: {refusal.args[0]}"
-                self._holds.hold(refusal.access, refusal.topic, cause)
-                await asyncio.sleep(_RETRY_S[0])
             except BROKER_ERRORS as error:
+                self._hold_if_lasting(error)
                 await self._back_off(error)
                 if share and isinstance(error, Refused) and error.code in FENCED:
                     # Another term with this share would only be refused again.
@@ -266,6 +261,12 @@ class Runtime:
                     if not share.revoked.is_set():
                         membership.restart()
                         await share.revoked.wait()
+
+    def _hold_if_lasting(self, error: Exception) -> None:
+        if isinstance(error, BatchTooLarge):
+            self._holds.too_large(error.topic, error.size, error.records)
+        elif isinstance(error, TopicRefused):
+            self._holds.hold(error.access, error.topic, error.cause)
 
     async def _review_topics(self, site: Site, cluster: Cluster) -> dict[str, TopicInfo]:
         """Describe the topics, and discard any copy that cannot be built on."""

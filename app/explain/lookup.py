@@ -72,11 +72,16 @@ class Address(Struct, rename="camel"):
     reason: str | None
     since: datetime | None
     user_ids: list[str]
+    unsubscribed: bool = False
+
+    @property
+    def is_barred(self) -> bool:
+        return bool(self.reason or self.unsubscribed)
 
     @property
     def state(self) -> str:
         if not (self.reason and self.since):
-            return "not suppressed"
+            return "unsubscribed from marketing" if self.unsubscribed else "not suppressed"
         return f"suppressed since {moment(self.since)}, because {SUPPRESSIONS[self.reason]}"
 
 
@@ -125,7 +130,7 @@ async def address(get: Get, text: str, limit: int) -> list[Finding]:
     """The address, and then each user who has it."""
     found = await _read(get, address_path("addresses", text), Address)
     finding = Finding("Address", masked(text.strip()))
-    if not (found and (found.user_ids or found.reason)):
+    if not (found and (found.user_ids or found.is_barred)):
         finding.remark = (
             "No profile has this address, and it is not suppressed. A message that gave it in `to` "
             "can be found by its user or its idempotency key."
@@ -134,10 +139,10 @@ async def address(get: Get, text: str, limit: int) -> list[Finding]:
     shown, more = found.user_ids[:_HOLDERS_SHOWN], len(found.user_ids) > _HOLDERS_SHOWN
     finding.name = found.address
     finding.facts = [
-        Fact("State", found.state, is_obstacle=bool(found.reason)),
+        Fact("State", found.state, is_obstacle=found.is_barred),
         Fact("Held by", (", ".join(shown) or "nobody") + " and others" * more),
     ]
-    if found.reason:
+    if found.is_barred:
         finding.remark = "`belfry suppressions lift ADDRESS` lets messages go to it again."
     return [finding, *[await user(get, user_id, limit) for user_id in shown]]
 

@@ -85,7 +85,7 @@ MEANINGS: dict[Why, Meaning] = {
     ),
     "unknown_template": Meaning(
         "The request named a template that did not exist.",
-        "Publish it with `belfry templates push DIR`, then send the request again.",
+        "It waits a minute for `belfry templates push DIR`. After that, send it again.",
     ),
     "invalid_variables": Meaning(
         "The request's variables were not those that its template declares.",
@@ -134,11 +134,11 @@ MEANINGS: dict[Why, Meaning] = {
     "superseded": Meaning("A newer update about the same thing took its place."),
     "no_provider": Meaning(
         "No provider is set up for this channel, or for this kind of device.",
-        "Add one under `providers` in the settings, and send it again.",
+        f"Add one under `providers` in the settings. Then {_REPLAY}.",
     ),
     "render_failed": Meaning(
         "The template could not be filled in with the request's variables.",
-        "Try it with `belfry templates preview`, correct it, and send it again with a new key.",
+        f"Try it with `belfry templates preview`, and correct it. Then {_REPLAY}.",
     ),
     "refused_by_provider": Meaning(
         "The provider refused it for good.",
@@ -149,7 +149,7 @@ MEANINGS: dict[Why, Meaning] = {
         f"Once the provider works, {_REPLAY}.",
     ),
     "attempts_spent": Meaning(
-        "Every attempt that `delivery.max_attempts` allows has failed.",
+        "Every attempt that is allowed has failed.",
         f"Once the provider works, {_REPLAY}.",
     ),
     "internal_error": Meaning(
@@ -177,7 +177,7 @@ MEANINGS: dict[Why, Meaning] = {
 _AS_ENDINGS: dict[tuple[Status, Why], Meaning] = {
     ("unknown", "in_doubt"): Meaning(
         "The provider never answered, so it may or may not have arrived. It was not repeated.",
-        "The provider's own log can tell. If it is not there, send it again with a new key.",
+        f"The provider's own log can tell. If it is not there, {_REPLAY}.",
     ),
     ("suppressed", "quiet_hours"): Meaning(
         "The user's quiet hours leave no time at which it may be sent.", _ONLY_THEY

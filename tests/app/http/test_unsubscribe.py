@@ -26,3 +26,17 @@ def test_only_the_one_click_post_unsubscribes(site, api, user):
     (_, reset) = site.mail_for(user)
     assert "List-Unsubscribe" not in reset.headers
     assert api.using(path.rpartition("/")[2]).ask("GET", f"{user.path}/inbox").status == 401
+
+
+def test_the_command_line_shows_and_lifts_the_unsubscribe_of_an_address(site, api, user):
+    def to_address():
+        return send(api, user.request("spring_sale", userId=None, to={"email": user.email}))
+
+    reaches(api, send(api, user.request("spring_sale")), "sent")
+    link = site.mail_for(user)[0].headers["List-Unsubscribe"].strip(" <>")
+    api.using(None).post(urlsplit(link).path)
+    reaches(api, to_address(), "suppressed")
+    run = site.workers[0].run
+    assert "unsubscribed from marketing" in run("suppressions", "show", user.email).stdout
+    assert "Lifted" in run("suppressions", "lift", user.email).stdout
+    reaches(api, to_address(), "sent")
