@@ -24,7 +24,7 @@ from tests.support.link import Link
 from tests.support.traffic import TOPICS, UNRESTRICTED, Ledger, populate, request
 
 USERS = 300
-MOST_LOST = 50
+MOST_LOST = 3 * 50  # Three of the faults kill workers.
 _TICK_S = 0.05
 
 
