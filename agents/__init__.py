@@ -1,1 +1,1 @@
-"""One module per agent. Agents read state, call the rules, and write what the rules decide."""
+"""One package for each thing that Belfry does. `topology.py` wires their agents together."""

@@ -9,9 +9,9 @@ from contextlib import suppress
 
 import msgspec
 
-from agents.rules.erasure import erasure_marker
-from agents.rules.render import CompiledTemplate, built_in_templates
 from agents.runtime.faults import Faults, error_summary
+from agents.templates import CompiledTemplate, built_in_templates
+from agents.users.erasure import erasure_marker
 from schemas.controls import Order, Switch, Target
 from schemas.deliveries import About
 from schemas.errors import BelfryError, Invalid, Unavailable

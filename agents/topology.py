@@ -3,27 +3,27 @@
 from collections.abc import Mapping
 from typing import Any, get_args
 
-from agents.addresses import Addresses
-from agents.aggregate import Aggregate
+from agents.aggregation.agent import Aggregate
 from agents.controls import Controls
-from agents.forget import Forget
-from agents.held_letters import HeldLetters
+from agents.delivery.dispatcher import Host, Outlet
+from agents.delivery.held_letters import HeldLetters
+from agents.delivery.provider_router import Gateway
+from agents.delivery.receipts import Receipts
+from agents.delivery.replay import Replays
+from agents.delivery.sender import Send
 from agents.providers.base import Provider
-from agents.providers.gateway import Gateway
-from agents.providers.outlet import Host, Outlet
-from agents.receipts import Receipts
-from agents.replay import Replays
-from agents.route import Route
-from agents.rules.quotas import Quotas
+from agents.routing.agent import Route
+from agents.routing.quotas import Quotas
+from agents.routing.social import Social
 from agents.runtime.agent import Agent, Lane
 from agents.runtime.faults import Faults
+from agents.runtime.group_view import Outlook
 from agents.runtime.open_files import files_for_providers
-from agents.runtime.outlook import Outlook
-from agents.send import Send
-from agents.social import Social
-from agents.steps.desk import Context
-from agents.tally import Tally
-from agents.users import AddressUpdates, Users
+from agents.status.metrics import Tally
+from agents.unit_of_work import Context
+from agents.users.addresses import Addresses
+from agents.users.agent import AddressUpdates, Users
+from agents.users.erasure_sweeper import Forget
 from schemas.content import PROVIDER_CHANNELS, Priority
 from schemas.providers import CommonSettings
 from schemas.settings import Settings

@@ -12,9 +12,9 @@ from time import monotonic
 
 import msgspec
 
-from agents.runtime import reader
-from agents.runtime.cluster import Cluster
-from agents.runtime.publisher import Publisher
+from agents.runtime.kafka import reader
+from agents.runtime.kafka.cluster import Cluster
+from agents.runtime.kafka.publisher import Publisher
 from app.topics import connected, idle_topology
 from schemas.dead_letters import DeadLetter
 from schemas.ids import hash_in_key

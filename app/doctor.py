@@ -9,11 +9,11 @@ from typing import Literal, NamedTuple
 from msgspec.structs import replace
 
 from agents.controls import Controls
+from agents.delivery.receipt_writer import Switchboard
 from agents.providers.base import DeliveryError, InDoubt, Provider, RetryLater
-from agents.providers.switchboard import Switchboard
-from agents.runtime.audit import inspect_topics
 from agents.runtime.futures import together
-from agents.runtime.publisher import Publisher
+from agents.runtime.kafka.audit import inspect_topics
+from agents.runtime.kafka.publisher import Publisher
 from agents.topology import Topology
 from app.http.auth import Keys, is_loopback
 from app.providers import open_providers

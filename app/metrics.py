@@ -12,10 +12,10 @@ from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
 from prometheus_client.metrics_core import Metric
 from prometheus_client.utils import floatToGoString
 
-from agents.providers.breaker import BreakerState
+from agents.delivery.breaker import BreakerState
 from agents.runtime.faults import FaultKind
 from agents.runtime.runtime import Runtime
-from agents.tally import LATENCY_BOUNDS_S, Kind, Tally
+from agents.status.metrics import LATENCY_BOUNDS_S, Kind, Tally
 from app.dashboard.letters import LETTERS
 from app.http.routes import Call, Routes, Services
 from app.stats import ProviderState, provider_states

@@ -8,7 +8,7 @@ from contextlib import closing, contextmanager
 import msgspec
 from msgspec.structs import replace
 
-from agents.aggregate import Aggregate
+from agents.aggregation.agent import Aggregate
 from agents.runtime.simulator import Simulator
 from schemas.engagement import Aggregated, Engagement, Reason, aggregation_key
 from schemas.errors import BelfryError

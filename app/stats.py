@@ -6,9 +6,9 @@ from math import inf
 
 from msgspec import Struct, field
 
-from agents.providers.breaker import BreakerState
+from agents.delivery.breaker import BreakerState
 from agents.runtime.faults import Fault
-from agents.tally import Kind, Tally
+from agents.status.metrics import Kind, Tally
 from app.http.routes import Call, Routes, Services
 from schemas.times import now_ms
 

@@ -6,13 +6,13 @@ from contextlib import asynccontextmanager
 
 from msgspec.structs import replace
 
-from agents.providers.switchboard import Switchboard
-from agents.runtime.admin import ensure_topics
+from agents.delivery.receipt_writer import Switchboard
 from agents.runtime.agent import topics_of
-from agents.runtime.cluster import BROKER_ERRORS, Cluster
+from agents.runtime.kafka.admin import ensure_topics
+from agents.runtime.kafka.cluster import BROKER_ERRORS, Cluster
+from agents.runtime.kafka.plans import Plan, partition_count, plan
+from agents.runtime.kafka.publisher import Publisher
 from agents.runtime.layout import Layout
-from agents.runtime.plans import Plan, partition_count, plan
-from agents.runtime.publisher import Publisher
 from agents.topology import Topology
 from schemas.errors import Unavailable
 from schemas.settings import Settings

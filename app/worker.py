@@ -9,12 +9,12 @@ from typing import Any, cast
 
 import uvloop
 
+from agents.delivery.receipt_writer import Switchboard
 from agents.providers.sandbox import Sandbox
-from agents.providers.switchboard import Switchboard
 from agents.runtime.app import RuntimeService, Worker, create_app
+from agents.runtime.kafka.publisher import Publisher
 from agents.runtime.memory import tune_for_batches
 from agents.runtime.open_files import raise_open_file_limit
-from agents.runtime.publisher import Publisher
 from agents.runtime.runtime import Runtime
 from agents.topology import Topology
 from app.http.api import all_routes

@@ -19,11 +19,11 @@ from agents.providers.base import (
     RetryLater,
     Undeliverable,
 )
-from agents.providers.credentials import private_key, read_key_file
-from agents.providers.http import endpoint
-from agents.providers.http2 import IDLE_CUT, Headers, Http2Connection
 from agents.providers.push import app_data, collapse_id, shown_text
-from agents.providers.replies import ErrorClasses, Reply, accepted_as, refusal
+from agents.providers.transport.credentials import private_key, read_key_file
+from agents.providers.transport.http import endpoint
+from agents.providers.transport.http2 import IDLE_CUT, Headers, Http2Connection
+from agents.providers.transport.replies import ErrorClasses, Reply, accepted_as, refusal
 from schemas.errors import Invalid
 from schemas.providers import ApnsSettings
 from schemas.times import MINUTE_MS, SECOND_MS, now_ms

@@ -15,11 +15,11 @@ from agents.providers.base import (
     Throttled,
     Undeliverable,
 )
-from agents.providers.credentials import Renewed
-from agents.providers.google import ServiceAccount
-from agents.providers.http import JSON, HttpClient, endpoint, within
 from agents.providers.push import app_data, collapse_id, shown_text
-from agents.providers.replies import ErrorClasses, Reply, accepted_as, refusal
+from agents.providers.transport.credentials import Renewed
+from agents.providers.transport.google import ServiceAccount
+from agents.providers.transport.http import JSON, HttpClient, endpoint, within
+from agents.providers.transport.replies import ErrorClasses, Reply, accepted_as, refusal
 from schemas.providers import FcmSettings
 from schemas.times import DAY_MS, MINUTE_MS, SECOND_MS, now_ms
 

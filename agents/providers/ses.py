@@ -8,7 +8,6 @@ from typing import Literal
 import orjson
 from msgspec import Struct
 
-from agents.providers.aws import COMMON_CLASSES, AwsClient, aws_url
 from agents.providers.base import (
     AddressReport,
     BadCredentials,
@@ -23,11 +22,12 @@ from agents.providers.base import (
     Unverified,
     Webhook,
 )
-from agents.providers.http import JSON, endpoint
 from agents.providers.labels import attempt_labels, report_for
 from agents.providers.mime import Composer, mailbox
-from agents.providers.replies import ErrorClasses, Reply, accepted_as, code_for, refusal
 from agents.providers.subscription import Subscription
+from agents.providers.transport.aws import COMMON_CLASSES, AwsClient, aws_url
+from agents.providers.transport.http import JSON, endpoint
+from agents.providers.transport.replies import ErrorClasses, Reply, accepted_as, code_for, refusal
 from schemas.errors import Invalid
 from schemas.providers import SesSettings
 from schemas.times import SECOND_MS, epoch_ms

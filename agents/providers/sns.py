@@ -3,10 +3,10 @@
 import re
 from urllib.parse import quote_plus, urlencode
 
-from agents.providers.aws import COMMON_CLASSES, AwsClient, aws_url
 from agents.providers.base import BadCredentials, Message, Provider, Throttled
-from agents.providers.http import FORM, endpoint
-from agents.providers.replies import ErrorClasses, Reply, accepted_as, refusal
+from agents.providers.transport.aws import COMMON_CLASSES, AwsClient, aws_url
+from agents.providers.transport.http import FORM, endpoint
+from agents.providers.transport.replies import ErrorClasses, Reply, accepted_as, refusal
 from schemas.errors import Invalid
 from schemas.providers import SnsSettings
 

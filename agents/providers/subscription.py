@@ -11,10 +11,10 @@ from cryptography.hazmat.primitives.asymmetric import padding, rsa
 from msgspec import Struct
 from yarl import URL
 
-from agents.providers.aws import aws_url
 from agents.providers.base import InDoubt, RetryLater, Unverified
-from agents.providers.http import HttpClient, within
-from agents.providers.replies import Reply
+from agents.providers.transport.aws import aws_url
+from agents.providers.transport.http import HttpClient, within
+from agents.providers.transport.replies import Reply
 from schemas.errors import Invalid
 
 _MOST_CERTIFICATES = 16  # SNS uses one or two at a time.

@@ -24,9 +24,9 @@ from agents.providers.base import (
     Unverified,
     Webhook,
 )
-from agents.providers.http import FORM, HttpClient, endpoint, within
 from agents.providers.labels import attempt_labels, report_for
-from agents.providers.replies import ErrorClasses, Reply, accepted_as, code_for, refusal
+from agents.providers.transport.http import FORM, HttpClient, endpoint, within
+from agents.providers.transport.replies import ErrorClasses, Reply, accepted_as, code_for, refusal
 from schemas.errors import Invalid
 from schemas.providers import TwilioSettings
 from schemas.secret import Secret

@@ -11,9 +11,9 @@ from time import monotonic
 from typing import Literal
 
 from agents.runtime.batch import NO_HEADERS
-from agents.runtime.cluster import BROKER_ERRORS, Cluster, Place
 from agents.runtime.faults import Faults
-from agents.runtime.produce import produce
+from agents.runtime.kafka.cluster import BROKER_ERRORS, Cluster, Place
+from agents.runtime.kafka.produce import produce
 from schemas import times
 from schemas.settings import Settings
 from schemas.topics import CHECKPOINTS

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from agents.runtime.term import Term
+from agents.runtime.session import Term
 
 
 @dataclass

@@ -5,24 +5,18 @@ from collections import defaultdict
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
 from itertools import count
 
-from aiokafka.errors import KafkaError
-
-from agents.runtime import checkpoints
 from agents.runtime.batch import NO_HEADERS, Outgoing
-from agents.runtime.cluster import EARLIEST, LATEST, Cluster, Place, TopicInfo
-from agents.runtime.cursor import Cursor
 from agents.runtime.faults import EVENT_S, Faults
 from agents.runtime.futures import together
+from agents.runtime.kafka import checkpoints
+from agents.runtime.kafka.cluster import EARLIEST, LATEST, Cluster, Place, TopicInfo, TopicsChanged
+from agents.runtime.kafka.cursor import Cursor
 from schemas.errors import BelfryError
 from schemas.messages import Checkpoint
 from schemas.settings import Settings
 from schemas.stored import pack
 
 _WATCH_S, _IDLE_ROUNDS = 2, 5
-
-
-class TopicsChanged(KafkaError):  # type: ignore[misc]
-    """A new term must look at the topics afresh."""
 
 
 class Inputs:

@@ -2,9 +2,9 @@
 
 from agents.runtime.agent import Lane
 from agents.runtime.batch import NEVER_MS
-from agents.runtime.cursor import Cursor
+from agents.runtime.group_view import Outlook
 from agents.runtime.intake import Origin
-from agents.runtime.outlook import Outlook
+from agents.runtime.kafka.cursor import Cursor
 from agents.runtime.task import Task
 
 # A bulk agent does not rest for others that are only this far behind.

@@ -9,12 +9,19 @@ from pathlib import Path
 from time import monotonic
 from typing import Any, TypeVar
 
-from agents.runtime.admin import ensure_topics
 from agents.runtime.agent import Agent, Lane, tables_of, topics_of
 from agents.runtime.assignor import Bid
+from agents.runtime.barrier import Lookout
 from agents.runtime.batch import Batch
+from agents.runtime.changelog_reader import survey
 from agents.runtime.clock import ClockMonitor
-from agents.runtime.cluster import (
+from agents.runtime.faults import EVENT_S
+from agents.runtime.futures import together
+from agents.runtime.gauges import Gauges, measure
+from agents.runtime.group_view import Outlook
+from agents.runtime.job import Job
+from agents.runtime.kafka.admin import ensure_topics
+from agents.runtime.kafka.cluster import (
     BROKER_ERRORS,
     FENCED,
     BatchTooLarge,
@@ -22,22 +29,15 @@ from agents.runtime.cluster import (
     Refused,
     TopicInfo,
     TopicRefused,
+    TopicsChanged,
 )
-from agents.runtime.faults import EVENT_S
-from agents.runtime.follower import survey
-from agents.runtime.futures import together
-from agents.runtime.gauges import Gauges, measure
-from agents.runtime.inputs import TopicsChanged
-from agents.runtime.job import Job
+from agents.runtime.kafka.membership import Membership, Share
+from agents.runtime.kafka.transaction import Transactions
 from agents.runtime.layout import Layout
-from agents.runtime.lookout import Lookout
-from agents.runtime.membership import Membership, Share
 from agents.runtime.open_files import files_for_tables
-from agents.runtime.outlook import Outlook
+from agents.runtime.session import Site, Term
 from agents.runtime.settings_digest import shared_settings
-from agents.runtime.term import Site, Term
 from agents.runtime.topic_holds import TopicHolds
-from agents.runtime.transaction import Transactions
 from schemas.errors import Unavailable
 from schemas.settings import Settings
 from schemas.times import now_ms

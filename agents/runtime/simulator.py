@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 from agents.runtime.agent import Agent, tables_of, topics_of
 from agents.runtime.batch import NEVER_MS, Batch, Outgoing
 from agents.runtime.faults import Faults
+from agents.runtime.group_view import Mirror
 from agents.runtime.intake import Origin
 from agents.runtime.layout import Layout
-from agents.runtime.outlook import Mirror
 from agents.runtime.partition import Partition
 from agents.runtime.task import Task
 from schemas.topics import Topic

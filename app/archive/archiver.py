@@ -6,8 +6,8 @@ import signal
 from collections.abc import Mapping
 from contextlib import aclosing, suppress
 
-from agents.runtime import reader
-from agents.runtime.cluster import Cluster, Place
+from agents.runtime.kafka import reader
+from agents.runtime.kafka.cluster import Cluster, Place
 from app.archive.destination import Destination
 from app.archive.ledger import Ledger
 from app.archive.rows import Rows

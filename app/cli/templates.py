@@ -9,7 +9,7 @@ from app.words import counted
 from schemas.errors import BelfryError
 
 if TYPE_CHECKING:
-    from agents.rules.render import CompiledTemplate
+    from agents.templates import CompiledTemplate
     from schemas.content import Channel
 
 _directory = click.argument("directory", type=click.Path(path_type=Path))

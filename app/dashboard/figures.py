@@ -5,7 +5,7 @@ from itertools import accumulate, groupby
 from math import floor, inf, log10
 from typing import NamedTuple
 
-from agents.tally import LATENCY_BOUNDS_S
+from agents.status.metrics import LATENCY_BOUNDS_S
 
 
 class Chart(NamedTuple):

@@ -7,7 +7,7 @@ from contextlib import suppress
 import msgspec
 from aiohttp import web
 
-from agents.tally import LATENCY_BOUNDS_S
+from agents.status.metrics import LATENCY_BOUNDS_S
 from app.dashboard.letters import LETTERS
 from app.dashboard.overview import overview
 from app.dashboard.rendering import Visit, page

@@ -8,8 +8,8 @@ from typing import Generic, NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
-from agents.runtime import reader
-from agents.runtime.cluster import Cluster, Place
+from agents.runtime.kafka import reader
+from agents.runtime.kafka.cluster import Cluster, Place
 from app.dead_letters import Filter, letters
 from app.topics import connected
 from schemas.dead_letters import DeadLetter

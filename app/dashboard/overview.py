@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from math import ceil
 from typing import NamedTuple, TypeVar
 
-from agents.tally import LATENCY_BOUNDS_S, SLOT_MS, SLOTS
+from agents.status.metrics import LATENCY_BOUNDS_S, SLOT_MS, SLOTS
 from app.dashboard.figures import Chart, chart, p99_s
 from app.stats import Flow, ProviderState, Queue, Series, Stats, added
 from schemas.engagement import key_parts

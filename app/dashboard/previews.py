@@ -4,7 +4,7 @@ from typing import NamedTuple, get_args
 
 from aiohttp import web
 
-from agents.rules.render import CompiledTemplate, RenderError
+from agents.templates import CompiledTemplate, RenderError
 from app.dashboard.rendering import Visit, email, page
 from app.http.routes import Routes
 from app.templates.preview import sms_size

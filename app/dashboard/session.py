@@ -9,7 +9,7 @@ from hashlib import sha256
 from aiohttp import web
 
 from agents.controls import ControlRecord
-from agents.rules import tokens
+from agents.users import tokens
 from app.http.auth import Identity, bearer
 from app.http.controls import publish_everywhere
 from app.http.routes import Services

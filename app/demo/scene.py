@@ -14,7 +14,7 @@ import click
 import msgspec
 from msgspec.structs import replace
 
-from agents.streams import Kind
+from agents.inbox.streams import Kind
 from app.http.routes import Services
 from app.http.templates import publish_template
 from app.templates import load_directory

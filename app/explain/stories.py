@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple
 
-from agents.rules.standing import standing
+from agents.status.current import standing
 from app.explain.reasons import meaning
 from schemas.ids import ID_LENGTH
 from schemas.status import ChannelStatus, NotificationStatus, StatusEvent

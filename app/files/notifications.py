@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from agents.rules.render import CompiledTemplate
+from agents.templates import CompiledTemplate
 from app.cli.api import Api, ApiError
 from app.files.cells import refuse_point_of_thousands
 from app.files.messages import MessageKind

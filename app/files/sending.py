@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from agents.runtime.publisher import Publisher
+from agents.runtime.kafka.publisher import Publisher
 from schemas.settings import Settings
 from schemas.topics import Topic
 

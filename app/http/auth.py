@@ -9,7 +9,7 @@ from aiohttp import web
 from yarl import URL
 
 from agents.controls import Controls
-from agents.rules import tokens
+from agents.users import tokens
 from app.http.problems import Forbidden, Unauthenticated
 from schemas.errors import BelfryError
 from schemas.settings import Caller, Scope

@@ -7,11 +7,11 @@ from itertools import islice
 
 from msgspec import Struct
 
-from agents.rules.standing import standing
 from agents.runtime.batch import Batch
 from agents.runtime.futures import together
-from agents.steps import waiting
-from agents.steps.desk import Desk
+from agents.status import waiting
+from agents.status.current import standing
+from agents.unit_of_work import Desk
 from app.http.peers import FORWARDED
 from app.http.routes import Call, Routes, Services, up_to
 from schemas.errors import Conflict, Invalid, NotFound

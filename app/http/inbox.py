@@ -7,10 +7,10 @@ from time import monotonic
 import msgspec
 from aiohttp import web
 
+from agents.inbox.rows import Inbox
+from agents.inbox.streams import Kind
 from agents.runtime.batch import Batch
-from agents.steps.desk import Desk
-from agents.steps.inbox import Inbox
-from agents.streams import Kind
+from agents.unit_of_work import Desk
 from app.http.peers import EVENT_STREAM, write_or_hang_up
 from app.http.routes import Call, Routes, Services, up_to
 from schemas.errors import OverQuota

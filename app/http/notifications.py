@@ -10,11 +10,11 @@ import msgspec
 from msgspec import Meta, Raw, Struct
 
 from agents.controls import TemplateUnreadable
-from agents.route import Route
+from agents.routing.admission import Refusal, Verdict
+from agents.routing.agent import Route
+from agents.routing.notification import Notice
 from agents.runtime.futures import together
 from agents.runtime.runtime import Elsewhere
-from agents.steps.admission import Refusal, Verdict
-from agents.steps.notice import Notice
 from agents.topology import Topology
 from app.http.problems import Problem, problem_for
 from app.http.routes import MAX_BATCH_ITEMS, Call, Routes, Services

@@ -10,7 +10,7 @@ from aiohttp import web
 from msgspec import Meta
 
 from agents.providers.sandbox import Sandbox
-from agents.runtime.publisher import Publisher
+from agents.runtime.kafka.publisher import Publisher
 from agents.runtime.runtime import Runtime
 from agents.topology import Topology
 from app.http.auth import Identity, Keys

@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Struct
 
 from agents.controls import template_records
-from agents.rules.render import CompiledTemplate, compile_template
+from agents.templates import CompiledTemplate, compile_template
 from app.http.auth import bearer
 from app.http.controls import publish_everywhere
 from app.http.routes import Call, Routes, Services

@@ -5,7 +5,7 @@ from html import escape
 
 from aiohttp import web
 
-from agents.steps.unsubscribe import Link, read_link
+from agents.users.unsubscribe import Link, read_link
 from app.http.routes import Call, Routes, Services
 from schemas.errors import NotFound, Unavailable
 from schemas.ids import hash_of

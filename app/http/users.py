@@ -6,7 +6,7 @@ from typing import Any, get_args
 import msgspec
 from msgspec import Struct
 
-from agents.rules import profiles, tokens
+from agents.users import profiles, tokens
 from app.http.routes import Call, Routes, Services, up_to
 from schemas.errors import Conflict, Unavailable
 from schemas.ids import hash_of

@@ -2,8 +2,8 @@
 
 from contextlib import suppress
 
+from agents.delivery.outcomes import receipt_for
 from agents.providers.base import AddressReport, DeliveryError, DeliveryReport, Webhook
-from agents.providers.outcomes import receipt_for
 from app.http.routes import Call, Routes, Services
 from schemas.addresses import clean_address, fingerprint
 from schemas.errors import Invalid, NotFound, Unavailable

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from agents.rules.render import CompiledTemplate, compile_template
+from agents.templates import CompiledTemplate, compile_template
 from app.templates.lines import Lines
 from app.toml import NotToml, parse_toml
 from schemas.errors import BelfryError, Invalid

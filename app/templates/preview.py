@@ -6,14 +6,14 @@ from textwrap import indent
 from typing import Any, get_args
 from zoneinfo import available_timezones
 
-from agents.rules.render import (
+from agents.templates import (
     MAX_PUSH_BYTES,
     CompiledTemplate,
     built_in_templates,
     content_bytes,
     sms_segments,
 )
-from agents.rules.render.locales import is_known
+from agents.templates.locales import is_known
 from app.templates.files import load_file, template_files
 from app.templates.samples import sample_variables
 from app.words import counted

@@ -4,9 +4,9 @@ from typing import Any
 
 from jinja2 import nodes
 
-from agents.rules.render import CompiledTemplate
-from agents.rules.render.compiled import sections, sources
-from agents.rules.render.language import parse
+from agents.templates import CompiledTemplate
+from agents.templates.compiled import sections, sources
+from agents.templates.language import parse
 
 _NUMBER = 3
 _MOMENT = "2030-01-31T09:30:00Z"

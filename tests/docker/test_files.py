@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from agents.runtime.security import client_options
+from agents.runtime.kafka.security import client_options
 from app.http.api import all_routes
 from app.providers import open_providers
 from app.settings import load_settings

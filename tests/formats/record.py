@@ -18,8 +18,8 @@ from tempfile import TemporaryDirectory
 import rocksdict
 
 from agents.runtime.agent import tables_of
-from agents.runtime.checkpoints import checkpoint_key
-from agents.runtime.cluster import Place
+from agents.runtime.kafka.checkpoints import checkpoint_key
+from agents.runtime.kafka.cluster import Place
 from app.archive.folder import Folder
 from app.archive.ledger import Ledger
 from app.archive.rows import Rows

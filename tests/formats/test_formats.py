@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from agents.runtime.agent import tables_of, topics_of
-from agents.steps.unsubscribe import read_link
+from agents.users.unsubscribe import read_link
 from app.archive.folder import Folder
 from app.archive.ledger import Ledger
 from app.archive.rows import SCHEMA

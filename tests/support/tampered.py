@@ -27,7 +27,7 @@ def tampered(file, **faults):
 
 
 def _run(file, script):
-    from agents.rules.render import CompiledTemplate
+    from agents.templates import CompiledTemplate
 
     faults = json.loads(file.read_text())
     real_ns, real_render = time.time_ns, CompiledTemplate.render

@@ -2,7 +2,7 @@
 
 import pytest
 
-from agents.rules.render import compile_template
+from agents.templates import compile_template
 from schemas.errors import Invalid
 from schemas.templates import parse_template
 

@@ -20,18 +20,18 @@ from itertools import count
 import msgspec
 
 from agents.controls import order_records, template_records
+from agents.delivery.outcomes import receipt_for
+from agents.inbox.rows import Inbox
 from agents.providers.base import Provider
-from agents.providers.outcomes import receipt_for
-from agents.rules.render import compile_template
-from agents.rules.standing import standing
+from agents.routing.admission import Refusal
 from agents.runtime.agent import tables_of
 from agents.runtime.partition import Partition
 from agents.runtime.simulator import Simulator
-from agents.steps.admission import Refusal
-from agents.steps.desk import Desk
-from agents.steps.inbox import Inbox
-from agents.steps.unsubscribe import read_link
+from agents.status.current import standing
+from agents.templates import compile_template
 from agents.topology import Topology
+from agents.unit_of_work import Desk
+from agents.users.unsubscribe import read_link
 from schemas import topics
 from schemas.addresses import fingerprint
 from schemas.controls import Order
@@ -221,7 +221,8 @@ class World:
         """As by HTTP: returns the notification's id, or raises the reason for refusing it."""
         request = decode_request(json.dumps(self.request(**fields)).encode())
         (verdict,) = self.simulator.call(
-            hash_of(request.user_id), lambda batch: self.agents.route.submit(batch, [request])
+            hash_of(request.user_id),
+            lambda batch: self.agents.route.submit(batch, [request]),
         )
         if isinstance(verdict, Refusal):
             raise verdict.error

@@ -89,7 +89,7 @@ async def test_another_projects_token_does_not_pause_a_working_provider(provider
 async def test_sends_share_one_token_until_it_is_old(provider, fcm, monkeypatch):
     await asyncio.gather(*(provider.send(message(TOKEN)) for _ in range(20)))
     assert fcm.tokens_issued == 1
-    monkeypatch.setattr("agents.providers.credentials.now_ms", lambda: now_ms() + HOUR_MS)
+    monkeypatch.setattr("agents.providers.transport.credentials.now_ms", lambda: now_ms() + HOUR_MS)
     await provider.send(message(TOKEN))
     assert fcm.calls[-1].headers["Authorization"] == "Bearer token-2"
 

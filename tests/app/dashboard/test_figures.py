@@ -3,7 +3,7 @@ from math import inf
 import msgspec
 import pytest
 
-from agents.tally import SLOT_MS
+from agents.status.metrics import SLOT_MS
 from app.dashboard.figures import amount, chart, duration, p99_s, runs
 from app.dashboard.overview import overview
 from app.stats import Flow, ProviderState, Queue, Stats

@@ -1,7 +1,7 @@
 import re
 import time
 
-from agents.rules import tokens
+from agents.users import tokens
 from app.http.api import all_routes
 from app.http.peers import FORWARDED
 from app.settings import load_settings

@@ -1,0 +1,1 @@
+"""Groups engagement events: many likes in, a few notifications out."""

@@ -1,0 +1,87 @@
+"""What a group says: its count, and the names of people who are still counted."""
+
+from collections.abc import Iterator
+from itertools import islice
+from typing import Protocol
+
+from msgspec import Raw
+
+from agents.aggregation.windows import RECENT_ACTORS
+from schemas.engagement import Aggregated, Params, Reason, Window, aggregation_key
+from schemas.times import rfc3339
+from tables.groups import Group, Person, decode_person
+
+_NULL = Raw(b"null")
+
+
+class Members(Protocol):
+    def find(self, group: Group, actor_id: str) -> Person | None: ...
+    def everyone(self, group: Group) -> Iterator[tuple[str, Person]]: ...
+
+
+def notification(group: Group, reason: Reason, template: str, members: Members) -> Aggregated:
+    first, recent, actors = _names(group, members)
+    params = Params(
+        group.count,
+        group.count - 1 if group.count else 0,
+        first,
+        recent,
+        group.event_type,
+        group.entity_type,
+        group.entity_id,
+        group.preview,
+        Raw(group.data) if group.data else _NULL,
+    )
+    return Aggregated(
+        template,
+        group.target_user_id,
+        aggregation_key(group),
+        group.version,
+        reason,
+        params,
+        actors,
+        group.data_by,
+    )
+
+
+def window(group: Group, members: Members) -> Window:
+    first, recent, _ = _names(group, members)
+    return Window(
+        aggregation_key=aggregation_key(group),
+        count=group.count,
+        first_actor=first,
+        recent_actors=recent,
+        window_opened_at=rfc3339(group.opened_ms) if group.closes_ms else None,
+        window_expires_at=rfc3339(group.closes_ms) if group.closes_ms else None,
+        first_event_delivered=group.most_told > 0,
+        last_batch_sent_at=rfc3339(group.last_batch_ms) if group.last_batch_ms else None,
+    )
+
+
+def _names(group: Group, members: Members) -> tuple[str | None, list[str], dict[str, str]]:
+    """The earliest name, the latest ones, newest first, and whose they all are.
+
+    Others stand in for those who have left.
+    """
+    if not group.count:
+        return None, [], {}
+    if group.count == len(group.people) == len(group.recent) and not group.overflow:
+        # Most outputs: so few people that all are shown.
+        shown, recent = {}, []
+        for actor_id in reversed(group.recent):
+            if name := decode_person(group.people[actor_id]).name:
+                shown[actor_id] = name
+                recent.append(name)
+        return shown.get(next(iter(group.people))), recent, shown
+    latest: dict[str, str | None] = {}
+    for actor_id in reversed(group.recent):
+        if (person := members.find(group, actor_id)) and person.live:
+            latest[actor_id] = person.name
+    wanted = group.count if group.count < RECENT_ACTORS else RECENT_ACTORS
+    counted = ((actor_id, each.name) for actor_id, each in members.everyone(group) if each.live)
+    earliest = list(islice(counted, 1 if len(latest) == wanted else 2 * RECENT_ACTORS))
+    stand_ins = [each for each in reversed(earliest) if each[0] not in latest]
+    latest.update(stand_ins[: wanted - len(latest)])
+    shown = {actor_id: name for actor_id, name in (*earliest[:1], *latest.items()) if name}
+    first = earliest[0][1] if earliest else None
+    return first or None, list(filter(None, latest.values())), shown

@@ -1,0 +1,1 @@
+"""Hands deliveries to providers, and follows each to its end."""

@@ -1,0 +1,286 @@
+"""One provider, with the calls that are waiting for it, its budget and its breaker.
+
+An intent is committed well ahead of its call, so after a crash it cannot say whether the call was
+made. A call that must not be repeated therefore starts only once Kafka has a start mark that names
+it. A lease that ends with no mark was never called, and is sent again with no risk.
+"""
+
+import logging
+from collections import defaultdict, deque
+from collections.abc import Callable, Coroutine
+from functools import partial
+from typing import Any, NamedTuple, Protocol, get_args
+
+from agents.delivery.breaker import Breaker, BreakerState
+from agents.delivery.outcomes import receipt_for
+from agents.delivery.rate_limiter import Budget
+from agents.providers import base
+from agents.runtime.group_view import Outlook
+from schemas.content import Priority
+from schemas.deliveries import Receipt, StartMark
+from schemas.providers import CommonSettings
+
+log = logging.getLogger(__name__)
+
+MAX_IN_FLIGHT = 1000
+QUEUE_S = 0.25
+"""How much of the provider's rate is committed ahead of its calls."""
+QUEUE_PATIENCE_MS = 3000
+"""A call that has not started this long after its commit is handed back."""
+MAX_UNWRITTEN = 40
+"""The most calls that are marked and not yet written to the provider: what a crash can lose."""
+_REPORTING_MS = 3000
+_STALL_MS, _STALL_CALLS = 2000, 5
+_RECHECK_MS, _CONNECTING_MS = 200, 2
+# Of the last so many results, most must be good before a suspect verdict on an address is believed.
+_VERDICTS_WEIGHED = 20
+
+
+class Host(Protocol):
+    """The event loop, or the simulator's stand-in for it."""
+
+    def now_ms(self) -> int: ...
+    def monotonic_ms(self) -> int: ...
+    def spawn(self, work: Coroutine[Any, Any, None]) -> None: ...
+    def later(self, delay_ms: int, action: Callable[[], None]) -> None: ...
+    def report(self, receipt: Receipt) -> None: ...
+
+    def mark(self, marks: list[tuple[int, StartMark]], then: Callable[[bool], None]) -> None:
+        """Write each to its partition, and then say whether Kafka has them all."""
+
+    @property
+    def reporting_late(self) -> bool:
+        """Whether outcomes are known here that may not have reached their topic."""
+
+
+class Call(NamedTuple):
+    message: base.Message
+    partition: int
+    start_by_ms: int
+    lease_ms: int
+    is_probe: bool
+    needs_mark: bool
+
+
+class Outlet:
+    def __init__(
+        self,
+        name: str,
+        provider: base.Provider,
+        settings: CommonSettings,
+        host: Host,
+        outlook: Outlook,
+        is_paused: Callable[[str], bool],
+        max_sockets: int = MAX_IN_FLIGHT,
+    ) -> None:
+        self.name = name
+        self.provider = provider
+        self.prices = settings.prices
+        self.in_flight = 0
+        """Calls that have started, or whose mark is being written."""
+        self.waiting: dict[Priority, int] = dict.fromkeys(get_args(Priority), 0)
+        """Calls that have a place, whether or not their intent is committed yet."""
+        self.closing = False
+        self._breaker = Breaker()
+        self._budget = Budget(settings.rate_per_second, lambda: outlook.share)
+        self._after_start_ms = settings.timeout + _REPORTING_MS
+        self._concurrency = min(getattr(settings, "connections", MAX_IN_FLIGHT), max_sockets)
+        self._host = host
+        self._clock = host.monotonic_ms
+        self._outlook = outlook
+        self._is_paused = is_paused
+        self._queues = {priority: deque[Call]() for priority in self.waiting}
+        self._is_marking = False
+        self._alarm_ms = 0
+        self._answered_ms = 0
+        self._verdicts = deque[bool](maxlen=_VERDICTS_WEIGHED)
+
+    @property
+    def breaker(self) -> BreakerState:
+        return self._breaker.state(self._clock())
+
+    @property
+    def rate(self) -> float:
+        """The calls a second that this worker may make now."""
+        return self._budget.rate(self._clock())
+
+    @property
+    def throttled(self) -> bool:
+        return self._clock() < self._budget.held_until_ms
+
+    @property
+    def resting(self) -> bool:
+        """An operator, or the provider itself, has asked for no calls."""
+        return self.closing or self.throttled or self._is_paused(self.name)
+
+    @property
+    def stalled(self) -> bool:
+        """Many calls and no answers. The breaker would only hear of it when they time out."""
+        patience_ms = _STALL_MS + self._outlook.commit_ms
+        return self.in_flight >= _STALL_CALLS and self._clock() - self._answered_ms > patience_ms
+
+    def room(self, priority: Priority) -> int:
+        depth = min(self.rate * QUEUE_S + 1, 4 * self._concurrency, MAX_IN_FLIGHT)
+        return max(0, int(depth) - self.waiting[priority])
+
+    def reserve(
+        self, message: base.Message, partition: int, now_ms: int, *, needs_mark: bool
+    ) -> Call:
+        """Hold a place for a call. Its lease allows for its own commit, and for the one before."""
+        commits_ms = 2 * self._outlook.commit_ms
+        start_by_ms = now_ms + commits_ms + QUEUE_PATIENCE_MS + int(2000 / self.rate)
+        lease_ms = start_by_ms + self._after_start_ms + self._outlook.commit_ms
+        if is_probe := self.breaker != "closed":
+            self._breaker.probe(self._clock() + lease_ms - now_ms)
+        self.waiting[message.priority] += 1
+        start_by_ms = min(start_by_ms, message.deadline_ms)
+        return Call(message, partition, start_by_ms, lease_ms, is_probe, needs_mark)
+
+    def release(self, calls: list[Call]) -> None:
+        """Their intent was never committed."""
+        for call in calls:
+            self.waiting[call.message.priority] -= 1
+            if call.is_probe:
+                self._breaker.probe(0)
+
+    def submit(self, calls: list[Call]) -> None:
+        """Their intent is committed."""
+        for call in calls:
+            self._queues[call.message.priority].append(call)
+        self.start_calls()
+
+    def note_callback(self, receipt: Receipt) -> None:
+        """A provider may accept every call, and report each failure only afterwards."""
+        if receipt.outcome == "delivered":
+            self._breaker.delivered()
+        elif receipt.outcome in ("retry", "throttled", "bad_credentials"):
+            was_closed = self.breaker == "closed"
+            self._breaker.failed_by_callback(receipt.delivery_id, self._clock())
+            self._log_if_opened(was_closed, receipt.code)
+
+    def start_calls(self) -> None:
+        unmarked: list[Call] = []
+        room = 0 if self._is_marking else MAX_UNWRITTEN - self.provider.unwritten
+        while call := self._next_call(may_mark=len(unmarked) < room):
+            if call.needs_mark:
+                unmarked.append(call)
+            else:
+                self._host.spawn(self._work(call))
+        if unmarked:
+            self._is_marking = True
+            self._host.mark(_start_marks(unmarked), partial(self._on_marked, unmarked))
+        elif room <= 0 and not self._is_marking:
+            self._wake_in(_CONNECTING_MS, self._clock())
+
+    def _on_marked(self, calls: list[Call], is_written: bool) -> None:
+        for call in calls:
+            # Past this time, its owner may already have looked for the mark and found none.
+            if is_written and self._host.now_ms() <= call.start_by_ms:
+                self._host.spawn(self._work(call))
+            else:
+                self.in_flight -= 1
+                self.waiting[call.message.priority] += 1
+                self._hand_back(call)
+        self._host.spawn(self._mark_next())
+
+    async def _mark_next(self) -> None:
+        """As a task, it runs only once the calls before it have begun, and so can be counted."""
+        self._is_marking = False
+        self.start_calls()
+
+    def _next_call(self, *, may_mark: bool) -> Call | None:
+        wait_ms = 0  # Once a class must wait, so must the lower ones.
+        for priority, queue in self._queues.items():
+            while queue:
+                call, urgent = queue[0], priority == "transactional"
+                if call.needs_mark and not may_mark:
+                    break
+                is_barred = not call.is_probe and self.breaker != "closed"
+                if self._host.now_ms() > call.start_by_ms or is_barred or self.resting:
+                    self._hand_back(queue.popleft())
+                    continue
+                now_ms = self._clock()
+                is_full = self.in_flight >= self._concurrency * (1 if urgent else 0.9)
+                if not wait_ms:
+                    wait_ms = _RECHECK_MS if is_full else self._budget.take(now_ms, urgent=urgent)
+                if wait_ms:
+                    self._wake_in(min(wait_ms, _RECHECK_MS), now_ms)
+                    break
+                if not self.in_flight:
+                    self._answered_ms = now_ms
+                self.waiting[priority] -= 1
+                self.in_flight += 1
+                return queue.popleft()
+        return None
+
+    def _hand_back(self, call: Call) -> None:
+        self.release([call])
+        message = call.message
+        self._host.report(Receipt(message.delivery_id, message.attempt, self.name, "not_called"))
+
+    def _wake_in(self, delay_ms: int, now_ms: int) -> None:
+        if not now_ms < self._alarm_ms <= now_ms + delay_ms:
+            self._alarm_ms = now_ms + delay_ms
+            self._host.later(delay_ms, self._on_alarm)
+
+    def _on_alarm(self) -> None:
+        self._alarm_ms = 0
+        self.start_calls()
+
+    async def _work(self, call: Call | None) -> None:
+        while call:  # One task makes many calls, since starting a task costs.
+            message, message_id = call.message, None
+            error: base.DeliveryError | None = None
+            try:
+                message_id = await self.provider.send(message)
+            except base.DeliveryError as refusal:
+                error = refusal
+            except Exception as fault:  # noqa: BLE001 - the message still needs an outcome.
+                log.error("The provider %s raised %s", self.name, type(fault).__name__)
+                error = base.InDoubt("internal_error")
+            error = self._learn_from(call, error)
+            self._host.report(
+                receipt_for(
+                    message.delivery_id, message.attempt, self.name, error or "sent", message_id
+                )
+            )
+            self.in_flight -= 1
+            call = self._next_call(may_mark=False)
+        if not self._is_marking:
+            self.start_calls()
+
+    def _learn_from(
+        self, call: Call, error: base.DeliveryError | None
+    ) -> base.DeliveryError | None:
+        now_ms = self._clock()
+        if not isinstance(error, base.InDoubt):
+            self._answered_ms = now_ms
+        if error is None:
+            self._verdicts.append(True)
+            self._breaker.passed(now_ms)
+            return None
+        if isinstance(error, base.DeadAddress) and error.suspect:
+            is_believable = sum(self._verdicts) * 2 >= max(len(self._verdicts), 1)
+            if call.message.attempt == 1:  # Or its own retries would keep it from being believed.
+                self._verdicts.append(False)
+            error = error if is_believable else base.BadCredentials(error.code)
+        if isinstance(error, base.Throttled):
+            self._budget.throttled(error.after_ms, now_ms)
+        if type(error) in (base.RetryLater, base.BadCredentials, base.InDoubt):
+            was_closed = self.breaker == "closed"
+            self._breaker.failed(call.message.delivery_id, now_ms, was_probe=call.is_probe)
+            self._log_if_opened(was_closed, error.code)
+        else:  # It answered, and the fault was this message's own.
+            self._breaker.passed(now_ms)
+        return error
+
+    def _log_if_opened(self, was_closed: bool, code: str | None) -> None:
+        if was_closed and self.breaker == "open":
+            log.error("Resting the provider %s, which keeps failing: %s", self.name, code)
+
+
+def _start_marks(calls: list[Call]) -> list[tuple[int, StartMark]]:
+    ids = defaultdict[tuple[int, int], list[str]](list)
+    for call in calls:
+        ids[call.partition, call.lease_ms].append(call.message.delivery_id)
+    return [(partition, StartMark(lease_ms, own)) for (partition, lease_ms), own in ids.items()]

@@ -1,0 +1,79 @@
+"""Chooses the provider for each delivery, and says how much the senders may take."""
+
+from collections.abc import Iterable, Mapping
+from functools import cache
+from math import inf
+
+from agents.delivery.dispatcher import Host, Outlet
+from schemas.content import PROVIDER_CHANNELS, Channel, Platform, Priority
+from schemas.deliveries import Delivery
+from schemas.errors import BelfryError
+from schemas.settings import ChannelSettings
+
+
+class Gateway:
+    def __init__(
+        self, outlets: Iterable[Outlet], channels: Mapping[Channel, ChannelSettings], host: Host
+    ) -> None:
+        self.outlets = {outlet.name: outlet for outlet in outlets}
+        self.host = host
+        self._by_channel = {
+            channel: self._in_order(channel, channels.get(channel, ChannelSettings()).providers)
+            for channel in PROVIDER_CHANNELS
+        }
+        self.routes = cache(self._routes)
+
+    def choose(self, delivery: Delivery, priority: Priority) -> Outlet | None:
+        """The best provider that may be called. It may still have no room."""
+        second_best = None
+        for outlet in self.routes(delivery.channel, delivery.platform, delivery.country):
+            if outlet.resting or outlet.breaker == "open":
+                continue
+            if outlet.stalled:
+                # A call to it will probably end in doubt, which only a repeatable one can risk.
+                second_best = second_best or (outlet if priority == "transactional" else None)
+            elif delivery.errors and outlet.name == delivery.provider:
+                second_best = outlet
+            else:
+                return outlet
+        return second_best
+
+    def room(self, channel: Channel, priority: Priority, most: int) -> int:
+        """A busy provider holds the backlog in Kafka. One that is unwell holds nobody up."""
+        outlets = self._by_channel[channel]
+        awake = [each for each in outlets if not (each.resting or each.stalled)]
+        healthy = [each for each in awake if each.breaker == "closed"]
+        if healthy:
+            busy = [each for each in healthy if each.waiting[priority] or each.in_flight]
+            return min(most, *(each.room(priority) for each in busy or healthy))
+        if priority == "transactional" or not outlets:
+            return most  # So that each expires or falls back on time.
+        return int(any(each.breaker == "half_open" for each in awake))
+
+    def is_limiting(self, channel: Channel, priority: Priority) -> bool:
+        """Whether a provider's rate or health, and not this worker, sets the pace."""
+        outlets = self._by_channel[channel]
+        is_paced = any(each.waiting[priority] and each.rate < inf for each in outlets)
+        return is_paced or not any(
+            each.breaker == "closed" and not (each.resting or each.stalled) for each in outlets
+        )
+
+    def close(self) -> None:
+        """Start no more calls, and hand back those that are waiting."""
+        for outlet in self.outlets.values():
+            outlet.closing = True
+            outlet.start_calls()
+
+    def _routes(self, channel: Channel, platform: Platform | None, country: str) -> list[Outlet]:
+        """The cheapest first. Among equals, in the order of the settings."""
+        able = (o for o in self._by_channel[channel] if o.provider.platform in (None, platform))
+        return sorted(able, key=lambda outlet: outlet.prices.get(country, inf))
+
+    def _in_order(self, channel: Channel, names: tuple[str, ...] | None) -> list[Outlet]:
+        able = {name: o for name, o in self.outlets.items() if o.provider.channel == channel}
+        for name in set(names or ()) - able.keys():
+            known = ", ".join(able) or "there are none"
+            raise BelfryError(
+                f"Setting channels.{channel}.providers: {name} is not one of them ({known})"
+            )
+        return [able[name] for name in names or able]

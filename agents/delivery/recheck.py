@@ -1,0 +1,182 @@
+"""What a sender makes sure of before each call, since anything may have changed meanwhile."""
+
+from random import random
+
+import msgspec
+
+from agents.controls import TemplateUnreadable
+from agents.delivery import lifecycle, retry
+from agents.inbox.rows import Inbox
+from agents.providers.base import Message
+from agents.routing import dispatch, hours
+from agents.templates import RenderError
+from agents.unit_of_work import Desk
+from agents.users import consent, profiles, unsubscribe
+from schemas.content import Content
+from schemas.deliveries import Delivery
+from schemas.ids import id_key
+from schemas.status import Status, Why
+from tables.notifications import DELIVERIES, Mark
+from tables.users import NOBODY, User
+
+# What a silent push says when its row has gone. It still carries the badge.
+_WITHDRAWN = Content("")
+
+
+def prepare(desk: Desk, delivery: Delivery, mark: Mark | None) -> Message | None:
+    """The message to hand over now. Otherwise the delivery has been ended or put off."""
+    about, now_ms = delivery.about, desk.now_ms
+    user = desk.user(about.user_id) or NOBODY
+    if ending := _reason_to_stop(desk, delivery, user, mark):
+        lifecycle.conclude(desk, delivery, *ending)
+    elif now_ms >= delivery.deadline_ms:
+        lifecycle.run_out(desk, delivery)
+    elif desk.controls.pauses(about):
+        put_off(desk, delivery, "paused")
+    elif _follow_address(desk, delivery, user) and (
+        until_ms := _allowed_until(desk, delivery, user)
+    ):
+        return _message(desk, delivery, user, until_ms)
+    return None
+
+
+def put_off(desk: Desk, delivery: Delivery, why: Why | None) -> None:
+    """For a while, because nobody knows when the way will clear."""
+    waited_ms = desk.now_ms - delivery.due_ms if delivery.state == "waiting" else 0
+    delay_ms = retry.recheck_ms(delivery.about.priority, waited_ms, random())
+    lifecycle.wait(desk, delivery, desk.now_ms + delay_ms, why)
+
+
+def _reason_to_stop(
+    desk: Desk, delivery: Delivery, user: User, mark: Mark | None
+) -> tuple[Status, Why] | None:
+    about, channel = delivery.about, delivery.channel
+    if user.was_erased_since(about.submitted_ms):
+        return "cancelled", "erased"
+    if mark:
+        return "cancelled", "cancelled_by_caller"
+    if desk.controls.cancels(about):
+        return "cancelled", "cancelled_by_operator"
+    if (why := consent.opt_out(user, about) or consent.channel_opt_out(user, channel)) and (
+        not consent.overrides_opt_outs(about, required=delivery.required, direct=delivery.direct)
+    ):
+        return "suppressed", why
+    is_barred = not delivery.direct and user.barred.get(channel, "unchecked") != "unchecked"
+    if is_barred or delivery.suppressed:
+        return "suppressed", "address_suppressed"
+    if about.priority == "marketing" and (
+        delivery.unsubscribed or (not delivery.direct and channel in user.unsubscribed)
+    ):
+        return "suppressed", "address_unsubscribed"
+    return None
+
+
+def _follow_address(desk: Desk, delivery: Delivery, user: User) -> bool:
+    """Whether it can go to the address that it has. If not, it is sent on its way or ended."""
+    channel = delivery.channel
+    if delivery.direct:  # No profile hears of a suppression, so after a wait it asks again.
+        current, must_check = delivery.address, delivery.state == "waiting"
+    elif channel == "push":
+        has_device = any(device.token == delivery.address for device in user.devices)
+        current, must_check = delivery.address if has_device else "", False
+    else:
+        current = (user.phone if channel == "sms" else user.email) or ""
+        must_check = current != delivery.address
+        delivery.country = user.country if must_check and channel == "sms" else delivery.country
+    if not current:
+        lifecycle.conclude(desk, delivery, "suppressed", "address_changed")
+    elif must_check:
+        desk.batch.delete(DELIVERIES, id_key(delivery.id))
+        delivery.address = current
+        dispatch.enqueue(desk, delivery, check=True)
+    return bool(current) and not must_check
+
+
+def _allowed_until(desk: Desk, delivery: Delivery, user: User) -> int | None:
+    """How long the provider may hold it. If its hours have not come, it waits for them."""
+    priority, now_ms, settings = delivery.about.priority, desk.now_ms, desk.settings
+    if priority == "transactional" or delivery.silent:
+        return delivery.deadline_ms
+    zone, rules = profiles.zone_of(user), dict[Why, hours.Rule]()
+    if user.quiet:
+        rules["quiet_hours"] = hours.outside_quiet_hours(
+            user.quiet, zone or settings.default_timezone
+        )
+    if delivery.channel == "sms" and priority == "marketing":
+        zones = delivery.zones or ((zone,) if zone else user.phone_zones)
+        rules["legal_hours"] = hours.legal_hours(
+            delivery.address,
+            delivery.country,
+            zones or (settings.default_timezone,),
+            settings.sms_hours,
+        )
+    if not rules:
+        return delivery.deadline_ms
+    opening = hours.next_opening(tuple(rules.values()), now_ms)
+    if opening and opening.from_ms <= now_ms:
+        # A carrier's queue must not carry an SMS into the night.
+        is_sms = delivery.channel == "sms"
+        return min(opening.until_ms, delivery.deadline_ms) if is_sms else delivery.deadline_ms
+    why = next(why for why, rule in rules.items() if not hours.allows(rule, now_ms))
+    if not opening:
+        lifecycle.conclude(desk, delivery, "suppressed", why)
+        return None
+    if not delivery.has_ttl:  # The deadline limits trying, and not waiting for the morning.
+        delivery.deadline_ms = opening.from_ms + settings.deadline
+    delivery.waiting_for = None
+    lifecycle.wait(desk, delivery, hours.spread(opening.from_ms, now_ms, random()), why)
+    return None
+
+
+def _message(desk: Desk, delivery: Delivery, user: User, until_ms: int) -> Message | None:
+    about = delivery.about
+    assert about.priority
+    message = Message(
+        delivery_id=delivery.id,
+        attempt=delivery.attempt + 1,
+        notification_id=about.id,
+        user_id=about.user_id,
+        priority=about.priority,
+        address=delivery.address,
+        content=delivery.content or _WITHDRAWN,
+        deadline_ms=until_ms,
+        collapse_key=delivery.collapse_key,
+        silent=delivery.silent,
+        unsubscribe_url=delivery.unsubscribe_url,
+        sensitive=delivery.sensitive,
+    )
+    if delivery.collapse_key:
+        try:
+            return message if _fill_from_row(desk, delivery, user, message) else None
+        except TemplateUnreadable:
+            put_off(desk, delivery, "template_unreadable")
+        except RenderError as error:
+            lifecycle.give_up(desk, delivery, "failed", "render_failed", str(error))
+        return None
+    return message
+
+
+def _fill_from_row(desk: Desk, delivery: Delivery, user: User, message: Message) -> bool:
+    """A social message says what its row says now, so an old one never overwrites a newer.
+
+    False if it has been ended or put off instead.
+    """
+    inbox = Inbox(desk, message.user_id)
+    row = inbox.row(message.collapse_key or "")
+    if not row or row.alerted_version > delivery.version:
+        lifecycle.conclude(desk, delivery, "suppressed", "superseded")
+        return False
+    message.badge, message.names = inbox.unread, [*row.actors, row.data_by or ""]
+    if not row.content:
+        if not delivery.silent:
+            lifecycle.conclude(desk, delivery, "cancelled", "withdrawn")
+        return delivery.silent
+    template, variables = desk.controls.template(row.template_id), msgspec.json.decode(row.params)
+    assert template
+    if unsubscribe.needs_link(template, delivery.channel, "social"):
+        if not unsubscribe.can_link(desk):
+            put_off(desk, delivery, "no_public_url")
+            return False
+        variables["unsubscribe_url"] = message.unsubscribe_url = unsubscribe.url_for(desk, delivery)
+    message.content = dispatch.render(desk, template, delivery.channel, variables, user)
+    return True

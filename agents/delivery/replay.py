@@ -1,0 +1,120 @@
+"""Puts dead letters back in the flow, each at most once however often it is asked."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+
+from agents.controls import TemplateUnreadable
+from agents.routing import dispatch
+from agents.routing.notification import store
+from agents.runtime.agent import EVERYWHERE, Agent
+from agents.runtime.batch import Batch
+from agents.unit_of_work import Context, DeliveryAgent, Desk
+from schemas.deliveries import EVENTS_PER_RUN, Delivery
+from schemas.errors import Invalid
+from schemas.ids import hash_in_id, partition_of
+from schemas.messages import Replay
+from schemas.stored import unpacker
+from schemas.topics import REPLAYS
+from tables.notifications import PENDING, ROUTE_TIMERS, TIMERS, Pending
+from tables.replays import REPLAYED, Replayed
+
+_read_delivery = msgspec.json.Decoder(Delivery).decode
+_read_pending = msgspec.json.Decoder(Pending).decode
+
+
+class Replays(DeliveryAgent[Replay]):
+    source = REPLAYS
+    decode_all = staticmethod(unpacker(Replay))
+
+    def __init__(self, context: Context, agents: Sequence[Agent[Any]]) -> None:
+        super().__init__(context)
+        settings = context.settings
+        self._readers = {agent.source.name_in(settings): agent for agent in agents if agent.twin}
+        if settings.delivery.enabled:
+            self.tables = (REPLAYED, PENDING, TIMERS)
+        else:
+            self.tables, self.outputs = (REPLAYED,), ()
+
+    def on_records(self, batch: Batch, items: list[Replay]) -> None:
+        done = set(batch.load(REPLAYED, [replay.letter_id for replay in items]))
+        with Desk(self.context, batch) as desk:
+            for replay in items:
+                if replay.letter_id in done or self.obstacle(replay, desk.now_ms):
+                    continue
+                match self._read(replay):
+                    case Delivery() as delivery:
+                        _queue_again(desk, delivery)
+                    case Pending() as pending:
+                        hashed = hash_in_id(pending.about.id)
+                        if hashed % batch.layout.partitions != batch.partition:
+                            batch.post(REPLAYS, hashed, replay)  # To its user's partition.
+                            continue
+                        _route_again(desk, pending)
+                    case agent:
+                        _hand_to(agent, batch, replay)
+                done.add(replay.letter_id)
+                batch.put(REPLAYED, replay.letter_id, Replayed(desk.now_ms))
+
+    def obstacle(self, replay: Replay, now_ms: int) -> str | None:
+        """Why a letter cannot be replayed. It is not used up, so a later release may take it."""
+        try:
+            message = self._read(replay)
+        except (Invalid, ValueError):
+            return "it is still not valid"
+        if isinstance(message, Agent):
+            return None
+        if self.context.controls.predates_erasure(
+            message.about.user_id, message.about.submitted_ms
+        ):
+            return "its user was erased"
+        if isinstance(message, Pending):
+            expires_ms = message.expires_ms
+        else:
+            expires_ms = message.deadline_ms if message.has_ttl else 0
+        return "its TTL has passed" if 0 < expires_ms <= now_ms else None
+
+    def _read(self, replay: Replay) -> Delivery | Pending | Agent[Any]:
+        """The message, or for a record that was refused as it stood, the agent that reads it."""
+        if not (agent := self._readers.get(replay.topic)):
+            return _read_delivery(replay.payload)
+        if replay.code == "undelivered" and agent.timers in ROUTE_TIMERS.values():
+            return _read_pending(replay.payload)
+        agent.decode_all([replay.payload])
+        return agent
+
+
+def _queue_again(desk: Desk, delivery: Delivery) -> None:
+    if not delivery.has_ttl:
+        delivery.deadline_ms = desk.now_ms + desk.settings.deadline
+    delivery.attempts = delivery.callback_failures = 0
+    delivery.waiting_for, delivery.has_fallback = None, False
+    # A late receipt may have used the numbers that follow the letter's.
+    delivery.events = (delivery.events // EVENTS_PER_RUN + 1) * EVENTS_PER_RUN + 1
+    desk.report_delivery(delivery, "queued", "replayed")
+    # Its sender rechecks consent, as for any other.
+    dispatch.enqueue(desk, delivery, check=delivery.direct)
+
+
+def _route_again(desk: Desk, pending: Pending) -> None:
+    """With the template as it is now, since mending that may be what the replay was for."""
+    about = pending.about
+    if about.template_version:  # It was admitted.
+        with suppress(TemplateUnreadable):
+            current = desk.controls.template(about.template_id or "")
+            if current and current.template.priority == about.priority:
+                about.template_version = current.version
+    pending.stage = "route" if about.template_version else "admit"
+    pending.due_ms = pending.start_ms = desk.now_ms
+    pending.replays, pending.waiting_for = pending.replays + 1, None
+    desk.report(pending, "queued", "replayed")
+    store(desk, pending)
+
+
+def _hand_to(agent: Agent[Any], batch: Batch, replay: Replay) -> None:
+    assert agent.twin
+    (key,), count = agent.keys_of(agent.decode_all([replay.payload])), batch.layout.partitions
+    for number in range(count) if key == EVERYWHERE else [partition_of(key, count)]:
+        batch.write(agent.twin, number, replay.at_ms.to_bytes(8), replay.payload)

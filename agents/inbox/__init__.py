@@ -1,0 +1,1 @@
+"""The in-app inbox: its rows, and live streams of their changes."""

@@ -1,0 +1,1 @@
+"""What several providers share: HTTP, HTTP/2 and signing in."""

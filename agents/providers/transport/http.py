@@ -1,0 +1,91 @@
+"""HTTP/1.1 calls that say whether a failed request may have been written."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import aiohttp
+from aiohttp.connector import Connection
+from yarl import URL
+
+from agents.providers.base import InDoubt, RetryLater
+from agents.providers.transport.replies import Reply
+from schemas.errors import Invalid
+
+FORM = "application/x-www-form-urlencoded"
+JSON = "application/json"
+
+# Shorter than servers keep a connection: writing to one as it closes leaves a message in doubt.
+_KEEP_IDLE_S = 4
+
+
+def endpoint(base_url: str, path: str = "") -> URL:
+    try:
+        url = URL(base_url.rstrip("/") + path)
+        host = (url.raw_host or "").encode("idna")  # As the resolver will.
+    except ValueError as error:
+        raise Invalid(f"is not a URL ({error})", "base_url") from None
+    if not host:
+        raise Invalid("has no host", "base_url")
+    return url
+
+
+def within(seconds: float) -> aiohttp.ClientTimeout:
+    """Connecting has its own shorter limit, which is how the two timeouts are told apart."""
+    if seconds <= 0:  # To aiohttp that would mean no limit.
+        raise RetryLater("connect_timeout")
+    return aiohttp.ClientTimeout(seconds, connect=seconds / 2, ceil_threshold=math.inf)
+
+
+class _Connector(aiohttp.TCPConnector):
+    connecting = 0
+
+    async def connect(self, *arguments: Any, **options: Any) -> Connection:
+        self.connecting += 1
+        try:
+            return await super().connect(*arguments, **options)
+        finally:
+            self.connecting -= 1
+
+
+class HttpClient:
+    """Keeps connections open. It follows no redirect, and aiohttp never repeats a POST."""
+
+    def __init__(self) -> None:
+        # The sender bounds the calls in flight, so none needs to queue here.
+        self._connector = _Connector(limit=0, keepalive_timeout=_KEEP_IDLE_S)
+        self._session = aiohttp.ClientSession(
+            connector=self._connector, cookie_jar=aiohttp.DummyCookieJar()
+        )
+
+    @property
+    def unwritten(self) -> int:
+        return self._connector.connecting
+
+    async def call(
+        self,
+        method: str,
+        url: URL,
+        timeout: aiohttp.ClientTimeout,
+        headers: Mapping[str, str] | None = None,
+        body: bytes | None = None,
+    ) -> Reply:
+        """Raises RetryLater if nothing was written, and InDoubt if no reply came."""
+        try:
+            async with self._session.request(
+                method, url, headers=headers, data=body, timeout=timeout, allow_redirects=False
+            ) as response:
+                return Reply(response.status, response.headers, await response.read())
+        except aiohttp.ConnectionTimeoutError:
+            raise RetryLater("connect_timeout") from None
+        except aiohttp.ClientSSLError:
+            raise RetryLater("tls_failed") from None
+        except aiohttp.ClientConnectorError:
+            raise RetryLater("connect_failed") from None
+        except TimeoutError:
+            raise InDoubt("timeout") from None
+        except (aiohttp.ClientError, OSError):
+            raise InDoubt("connection_lost") from None
+
+    async def close(self) -> None:
+        await self._session.close()

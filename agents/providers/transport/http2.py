@@ -1,0 +1,242 @@
+"""One HTTP/2 connection that knows, for every failed request, whether it may have been handled."""
+
+import asyncio
+import ssl
+from collections import deque
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import cast
+
+from h2 import events
+from h2.config import H2Configuration
+from h2.connection import ConnectionInputs, H2Connection, H2ConnectionStateMachine
+from h2.errors import ErrorCodes
+from h2.exceptions import ProtocolError
+from yarl import URL
+
+from agents.providers.base import DeliveryError, InDoubt, RetryLater
+from agents.providers.transport.replies import Reply
+
+Headers = list[tuple[bytes, bytes]]
+
+# h2 walks every open stream to start a new one, so more than this costs more than it gains.
+_MOST_STREAMS = 1000
+# A firewall may cut an idle connection and tell neither end, and a request written to it would be
+# in doubt. So after this much silence, requests wait until a PING has been answered.
+IDLE_S, _PING_TIMEOUT_S = 2.0, 2.0
+IDLE_CUT = "idle_connection_cut"
+"""The code of a request that was never written, because its connection had died while idle."""
+
+
+class _Draining(H2ConnectionStateMachine):
+    """h2 refuses all frames after GOAWAY, but replies to earlier streams may still follow it."""
+
+    def process_input(self, input_: ConnectionInputs) -> list[events.Event]:
+        return [] if input_ is ConnectionInputs.RECV_GOAWAY else super().process_input(input_)
+
+
+@dataclass(slots=True, eq=False)
+class _Request:
+    headers: Headers
+    unsent: bytes
+    outcome: asyncio.Future[Reply | DeliveryError]
+    stream_id: int = 0
+    reads_at_start: int = 0
+    reply_headers: dict[str, str] = field(default_factory=dict)
+    reply_body: bytes = b""
+
+
+class Http2Connection(asyncio.Protocol):
+    """Once `retired`, it finishes the streams that it has, and its owner opens another."""
+
+    def __init__(self, url: URL, tls: ssl.SSLContext | None, connect_within_s: float) -> None:
+        self.retired = False
+        self._loop = asyncio.get_running_loop()
+        self._h2 = H2Connection(H2Configuration(validate_outbound_headers=False))
+        self._h2.state_machine = _Draining()
+        self._transport: asyncio.Transport | None = None
+        self._waiting: deque[_Request] = deque()
+        self._streams: dict[int, _Request] = {}
+        self._blocked: dict[int, _Request] = {}  # The streams that wait for flow control.
+        self._stream_limit = 0  # Until the server's SETTINGS arrive.
+        self._authenticated = False
+        self._reads = 0
+        self._read_at = self._loop.time()
+        self._ping_timer: asyncio.TimerHandle | None = None
+        self._pump_due = False
+        self._opened: asyncio.Future[str | None] = self._loop.create_future()
+        self._connecting = asyncio.create_task(self._connect(url, tls, connect_within_s))
+
+    @property
+    def unwritten(self) -> int:
+        return len(self._waiting)
+
+    async def request(self, headers: Headers, body: bytes, within_s: float) -> Reply:
+        request = _Request(headers, body, self._loop.create_future())
+        self._waiting.append(request)
+        self._pump_soon()
+        timer = self._loop.call_later(within_s, self._time_out, request)
+        try:
+            outcome = await asyncio.shield(request.outcome)
+        finally:
+            timer.cancel()
+            self._abandon(request, "cancelled")
+        if isinstance(outcome, DeliveryError):
+            raise outcome
+        return outcome
+
+    async def opened(self) -> None:
+        """Wait for the server's SETTINGS."""
+        if failure := await asyncio.shield(self._opened):
+            raise RetryLater(failure)
+
+    def retire(self, reason: str) -> None:
+        self.retired = True
+        if not self._opened.done():
+            self._opened.set_result(reason)
+        while self._waiting:
+            self._finish(self._waiting.popleft(), RetryLater(reason))
+        self._pump_soon()
+
+    def close(self, reason: str) -> None:
+        self.retire(reason)
+        for request in list(self._streams.values()):
+            self._fail(request, reason)
+        self._connecting.cancel()
+        if self._transport:
+            self._transport.abort()
+            self._transport = None
+
+    async def _connect(self, url: URL, tls: ssl.SSLContext | None, within_s: float) -> None:
+        try:
+            async with asyncio.timeout(within_s):
+                await self._loop.create_connection(
+                    lambda: self, url.raw_host or "", url.port or 0, ssl=tls
+                )
+                await asyncio.shield(self._opened)
+        except TimeoutError:
+            self.close("connect_timeout")
+        except OSError as error:
+            self.close("tls_failed" if isinstance(error, ssl.SSLError) else "connect_failed")
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        self._h2.initiate_connection()
+        self._pump()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._transport = None
+        self.close(IDLE_CUT if self._ping_timer else "connection_lost")
+
+    def data_received(self, data: bytes) -> None:
+        self._reads, self._read_at = self._reads + 1, self._loop.time()
+        if self._ping_timer:
+            self._ping_timer.cancel()
+            self._ping_timer = None
+        try:
+            received = self._h2.receive_data(data)
+        except ProtocolError:
+            self.close("protocol_error")
+            return
+        for event in received:
+            self._handle(event)
+        self._pump()
+
+    def _handle(self, event: events.Event) -> None:
+        request = self._streams.get(getattr(event, "stream_id", 0))
+        match event:
+            case events.ResponseReceived() if request:
+                request.reply_headers = {k.decode(): v.decode("latin-1") for k, v in event.headers}
+            case events.DataReceived():
+                self._h2.acknowledge_received_data(event.flow_controlled_length, event.stream_id)
+                if request:
+                    request.reply_body += event.data
+            case events.StreamEnded() if request:
+                status = int(request.reply_headers[":status"])
+                self._authenticated |= status != 403
+                self._finish(request, Reply(status, request.reply_headers, request.reply_body))
+            case events.StreamReset(error_code=ErrorCodes.REFUSED_STREAM) if request:
+                self._finish(request, RetryLater("stream_refused"))
+            case events.StreamReset() if request:
+                self._fail(request, "stream_reset")
+            case events.RemoteSettingsChanged():
+                if not self._opened.done():
+                    self._opened.set_result(None)
+                self._stream_limit = min(
+                    self._h2.remote_settings.max_concurrent_streams, _MOST_STREAMS
+                )
+            case events.ConnectionTerminated(last_stream_id=int(last_handled)):
+                for unhandled in [r for n, r in self._streams.items() if n > last_handled]:
+                    self._finish(unhandled, RetryLater("goaway"))
+                self.retire("goaway")
+
+    def _pump_soon(self) -> None:
+        """Requests made in one turn of the loop share one write."""
+        if not self._pump_due:
+            self._pump_due = True
+            self._loop.call_soon(self._pump)
+
+    def _pump(self) -> None:
+        self._pump_due = False
+        if not self._transport or self._transport.is_closing():
+            return
+        # APNs allows a single stream until it has accepted a token on this connection.
+        limit = self._stream_limit if self._authenticated else min(self._stream_limit, 1)
+        is_idle = not self._streams and self._loop.time() > self._read_at + IDLE_S
+        if self._waiting and is_idle and limit and not self._ping_timer:
+            self._h2.ping(bytes(8))
+            self._ping_timer = self._loop.call_later(_PING_TIMEOUT_S, self.close, IDLE_CUT)
+        while self._waiting and len(self._streams) < limit and not self._ping_timer:
+            request = self._waiting.popleft()
+            if not request.outcome.done():
+                self._start(request)
+        for request in list(self._blocked.values()):
+            self._write_body(request)
+        self._transport.write(self._h2.data_to_send())
+        if self.retired and not self._streams:
+            self.close("retired")
+
+    def _start(self, request: _Request) -> None:
+        request.stream_id = stream_id = self._h2.get_next_available_stream_id()
+        request.reads_at_start = self._reads
+        self._streams[stream_id] = self._blocked[stream_id] = request
+        self._h2.send_headers(stream_id, request.headers)
+        if stream_id == self._h2.HIGHEST_ALLOWED_STREAM_ID:
+            self.retire("streams_used_up")
+
+    def _write_body(self, request: _Request) -> None:
+        stream_id = request.stream_id
+        while request.unsent:
+            window = self._h2.local_flow_control_window(stream_id)
+            if (size := min(window, self._h2.max_outbound_frame_size)) <= 0:
+                return
+            chunk, request.unsent = request.unsent[:size], request.unsent[size:]
+            self._h2.send_data(stream_id, chunk, end_stream=not request.unsent)
+        del self._blocked[stream_id]
+
+    def _time_out(self, request: _Request) -> None:
+        # A connection that said nothing in all that time has probably been cut without notice.
+        if request.reads_at_start == self._reads:
+            self.retire("connection_silent")
+        self._abandon(request, "timeout")
+
+    def _abandon(self, request: _Request, reason: str) -> None:
+        if not request.outcome.done():
+            self._fail(request, reason)
+            self._pump_soon()
+
+    def _fail(self, request: _Request, reason: str) -> None:
+        # A server cannot act on a request until it has the whole body.
+        self._finish(request, RetryLater(reason) if request.unsent else InDoubt(reason))
+
+    def _finish(self, request: _Request, outcome: Reply | DeliveryError) -> None:
+        if request.outcome.done():
+            return
+        request.outcome.set_result(outcome)
+        self._blocked.pop(request.stream_id, None)
+        if self._streams.pop(request.stream_id, None):
+            # A stream that ends early must be closed, or it would count against the limit.
+            stream = self._h2.streams.get(request.stream_id)
+            if stream and not stream.closed:
+                with suppress(ProtocolError):  # The connection has failed, and all its streams.
+                    self._h2.reset_stream(request.stream_id, ErrorCodes.CANCEL)

@@ -1,0 +1,1 @@
+"""Decides whether a notification goes out, when, and to which addresses."""

@@ -1,0 +1,207 @@
+"""Puts a notification on one channel: one delivery for each address."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from agents.delivery import letters
+from agents.inbox import rows
+from agents.routing.notification import Notice
+from agents.templates import CompiledTemplate, RenderError
+from agents.unit_of_work import Desk
+from agents.users import consent, profiles, unsubscribe
+from schemas.addresses import fingerprint, locate_phone
+from schemas.content import Channel, Content
+from schemas.deliveries import EVENTS_PER_RUN, About, Delivery
+from schemas.ids import hash_in_id
+from schemas.messages import AddressChange
+from schemas.requests import Recipient
+from schemas.settings import ChannelSettings
+from schemas.status import Status, Why
+from schemas.topics import ADDRESS_CHANGES, CHANNEL_TOPICS
+from tables.addresses import address_hash
+from tables.inbox import Row
+from tables.notifications import MARKS, Mark, reached_key
+from tables.users import NOBODY, User
+
+_DEFAULTS = ChannelSettings()
+
+
+def is_direct(to: Recipient | None) -> bool:
+    return bool(to and (to.email or to.phone))
+
+
+def to_channel(
+    desk: Desk, notice: Notice, user: User, channel: Channel, *, has_fallback: bool
+) -> list[str] | None:
+    """The deliveries that are now on their way, or None if the channel cannot be used.
+
+    Raises:
+        RenderError: once that has been reported.
+    """
+    pending, to, template = notice.pending, notice.request.to, notice.template.template
+    about = pending.about
+    exempt = consent.overrides_opt_outs(about, required=template.required, direct=is_direct(to))
+    deadline_ms = pending.expires_ms or pending.start_ms + desk.settings.deadline
+    deliveries = address(desk, about, user, channel, to, deadline_ms, exempt, pending.replays)
+    if not deliveries:
+        return None
+    variables, unsubscribe_url = notice.request.variables, None
+    if unsubscribe.needs_link(notice.template, channel, about.priority):
+        unsubscribe_url = unsubscribe.url_for(desk, deliveries[0])
+        variables = {"unsubscribe_url": unsubscribe_url} | variables
+    try:
+        content = render(desk, notice.template, channel, variables, user, to)
+    except RenderError as error:
+        skip(desk, deliveries, "failed", "render_failed", str(error))
+        raise
+
+    if channel == "inbox":
+        if not within_cap(desk, deliveries[0]):
+            return skip(desk, deliveries, "suppressed", "frequency_cap")
+        row = Row(about.id, about.user_id, notice.template.id, content, desk.now_ms)
+        rows.Inbox(desk, about.user_id).show(row, unread=True)
+        desk.report_delivery(deliveries[0], "delivered", "in_inbox")
+        note_reached(desk, deliveries[0])
+        return []
+    for delivery in deliveries:
+        delivery.content, delivery.unsubscribe_url = content, unsubscribe_url
+        delivery.has_ttl, delivery.has_fallback = pending.expires_ms > 0, has_fallback
+        delivery.sensitive, delivery.required = template.sensitive, template.required
+    return [delivery.id for delivery in queue(desk, deliveries, user)] or None
+
+
+def address(
+    desk: Desk,
+    about: About,
+    user: User,
+    channel: Channel,
+    to: Recipient | None,
+    deadline_ms: int,
+    exempt: bool = False,
+    replays: int = 0,
+) -> list[Delivery] | None:
+    """Deliveries with no content yet. If there can be none, that is reported."""
+    deliveries, why = _recipients(about, user, channel, to, deadline_ms, exempt)
+    for delivery in deliveries if replays else ():
+        delivery.events = replays * EVENTS_PER_RUN
+    if why:
+        detail = user.barred[channel] if why == "address_suppressed" else None
+        return skip(desk, deliveries, "suppressed", why, detail)
+    return deliveries
+
+
+def queue(desk: Desk, deliveries: list[Delivery], user: User) -> list[Delivery]:
+    """Send on those that a provider here can take, and return them."""
+    queued = []
+    for each in deliveries:
+        if desk.context.gateway.routes(each.channel, each.platform, each.country):
+            desk.report_delivery(each, "queued", "routed")
+            enqueue(desk, each, check=each.direct or each.channel in user.barred)
+            queued.append(each)
+        else:
+            desk.report_delivery(each, "failed", "no_provider")
+            if not (each.has_fallback or each.silent):
+                letters.for_delivery(desk, each, "no_provider")
+    return queued
+
+
+def within_cap(desk: Desk, delivery: Delivery) -> bool:
+    """Charge marketing that is going out now to its user's frequency cap, if it fits."""
+    about, channel = delivery.about, delivery.channel
+    if about.priority != "marketing":
+        return True
+    per_day = desk.context.settings.channels.get(channel, _DEFAULTS).marketing_per_day
+    allowance = desk.allowance(about.user_id)
+    return consent.take_marketing(allowance, channel, about.id, per_day, desk.now_ms)
+
+
+def can_reach(desk: Desk, notice: Notice, channel: Channel) -> bool:
+    """Whether the channel has consent, an address and a provider. Nothing is reported."""
+    about, to, required = notice.pending.about, notice.request.to, notice.template.template.required
+    exempt = consent.overrides_opt_outs(about, required=required, direct=is_direct(to))
+    deliveries, why = _recipients(about, desk.user(about.user_id) or NOBODY, channel, to, 0, exempt)
+    routes = desk.context.gateway.routes
+    return not why and (
+        channel == "inbox" or any(routes(channel, d.platform, d.country) for d in deliveries)
+    )
+
+
+def _recipients(
+    about: About, user: User, channel: Channel, to: Recipient | None, deadline_ms: int, exempt: bool
+) -> tuple[list[Delivery], Why | None]:
+    """A delivery for each address. Or one that has none, and why."""
+    stem = f"{about.id}-{channel[0]}"
+    first = Delivery(stem + "0", about, channel, "", None, deadline_ms)
+    deliveries = [first]
+    if not exempt and (why := consent.channel_opt_out(user, channel)):
+        return deliveries, why
+    if to and is_direct(to):
+        first.direct = True
+        first.address = (
+            to.phone if channel == "sms" else to.email if channel == "email" else ""
+        ) or ""
+        if channel == "sms" and to.phone:
+            first.country, zones = locate_phone(to.phone)
+            first.zones = (to.timezone,) if to.timezone else zones
+    elif channel == "inbox":
+        return deliveries, None
+    elif channel == "push":
+        deliveries = [
+            Delivery(
+                f"{stem}{n}", about, channel, each.token, None, deadline_ms, platform=each.platform
+            )
+            for n, each in enumerate(user.devices)
+        ] or deliveries
+    elif user.barred and user.barred.get(channel, "unchecked") != "unchecked":
+        return deliveries, "address_suppressed"
+    elif channel == "sms":
+        first.address, first.country = user.phone or "", user.country
+    else:
+        first.address = user.email or ""
+    return deliveries, None if deliveries[0].address else "no_address"
+
+
+def skip(
+    desk: Desk, deliveries: list[Delivery], status: Status, why: Why, detail: str | None = None
+) -> list[Any] | None:
+    """Report that these go no further. It returns None, so that a caller can return it."""
+    for delivery in deliveries:
+        desk.report_delivery(delivery, status, why, detail)
+    return None
+
+
+def render(
+    desk: Desk,
+    template: CompiledTemplate,
+    channel: Channel,
+    variables: Mapping[str, Any],
+    user: User,
+    to: Recipient | None = None,
+) -> Content:
+    desk.batch.check_time()
+    defaults = desk.settings
+    locale = (to and to.locale) or user.locale or defaults.default_locale
+    zone = (to and to.timezone) or profiles.zone_of(user) or defaults.default_timezone
+    return template.render(channel, variables, locale, zone, defaults.default_locale)
+
+
+def enqueue(desk: Desk, delivery: Delivery, *, check: bool) -> None:
+    """To its sender. With `check`, by way of the partition that knows if it is suppressed."""
+    delivery.state = "queued"
+    if check:
+        change = AddressChange("check", fingerprint(delivery.address), desk.now_ms, "", delivery)
+        desk.batch.post(ADDRESS_CHANGES, address_hash(change.fingerprint), change)
+    else:
+        topic = CHANNEL_TOPICS[delivery.channel, delivery.about.priority]
+        desk.batch.post(topic, hash_in_id(delivery.id), delivery)
+
+
+def note_reached(desk: Desk, delivery: Delivery) -> None:
+    """If its campaign is cancelled and sent again, this user is to be left out."""
+    if delivery.about.campaign_id:
+        desk.batch.put(MARKS, reached_key(delivery.id), Mark("reached"))
+
+
+def note_not_reached(desk: Desk, delivery: Delivery) -> None:
+    if delivery.about.campaign_id:
+        desk.batch.delete(MARKS, reached_key(delivery.id))

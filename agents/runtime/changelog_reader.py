@@ -1,0 +1,127 @@
+"""Brings stores up to date from their changelogs: to restore them, and to keep standby copies."""
+
+import asyncio
+from collections.abc import Callable, Iterable
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from agents.runtime.futures import together
+from agents.runtime.kafka.cluster import EARLIEST, LATEST, Cluster, Place
+from agents.runtime.kafka.cursor import Cursor
+from agents.runtime.kafka.fetcher import Fetcher
+from agents.runtime.layout import Layout
+from schemas.times import now_ms
+from tables.rocks import Disk
+from tables.store import Position, Store
+from tables.table import TOMBSTONE_LIFE_MS, Table
+
+_RECORDS_PER_SLICE = 5000
+
+
+@dataclass(eq=False)
+class Copy:
+    """One partition of one table on this disk, beside its changelog."""
+
+    table: Table[Any]
+    place: Place
+    store: Store
+    offset: int
+    """The next record that it needs."""
+    end: int
+    """The changelog's end when we looked, counting open transactions."""
+    usable: bool
+
+    @property
+    def lag(self) -> int:
+        return max(0, self.end - self.offset)
+
+
+def is_usable(position: Position | None, start: int, end: int, at_ms: int) -> bool:
+    """Whether replaying the changelog from `position` would give the right state."""
+    if position is None or not start <= position.offset <= end:
+        return False
+    only_its_own_marker_follows = end - position.offset <= 1
+    return only_its_own_marker_follows or at_ms - position.at_ms < TOMBSTONE_LIFE_MS
+
+
+async def survey(
+    cluster: Cluster, layout: Layout, disk: Disk, tables: list[Table[Any]], numbers: Iterable[int]
+) -> list[Copy]:
+    places = {Place(layout.names[t.changelog], n): t for n in numbers for t in tables}
+    starts, ends = await together(cluster.offsets(places, which) for which in (EARLIEST, LATEST))
+    copies = []
+    for place, table in places.items():
+        store = disk.store(table, place.partition)
+        position = store.position()
+        # A derived table's topic is not compacted, so it has no tombstones to miss.
+        at_ms = position.at_ms if position and table.derived else now_ms()
+        usable = is_usable(position, starts[place], ends[place], at_ms)
+        offset = position.offset if position and usable else starts[place]
+        copies.append(Copy(table, place, store, offset, ends[place], usable))
+    return copies
+
+
+class Follower:
+    """Calls `on_level` once for each copy, when it holds all that its changelog held at first.
+
+    If that returns True, the copy is followed for as long as this runs.
+    """
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        copies: list[Copy],
+        turn: Callable[[], AbstractAsyncContextManager[None]],
+        on_level: Callable[[Copy], bool],
+    ) -> None:
+        self._turn = turn
+        self._on_level = on_level
+        self._behind = {copy for copy in copies if copy.lag}
+        self._fetched: dict[Copy, None] = {}
+        self._wake = asyncio.Event()
+        for copy in copies:
+            if not copy.usable:
+                copy.store.wipe()
+        self._cursors = {
+            copy: Cursor(copy.place, copy.offset, partial(self._on_fetch, copy))
+            for copy in copies
+            if copy.lag or on_level(copy)
+        }
+        self._fetcher = Fetcher(cluster, "changelogs", self._cursors.values())
+
+    async def run(self) -> None:
+        await together([self._fetcher.run(), self._apply_forever()])
+
+    def _on_fetch(self, copy: Copy) -> None:
+        if self._cursors[copy].pending:
+            self._fetched[copy] = None
+            self._wake.set()
+
+    async def _apply_forever(self) -> None:
+        while await self._wake.wait():
+            self._wake.clear()
+            async with self._turn():
+                self._apply_slice()
+
+    def _apply_slice(self) -> None:
+        room = _RECORDS_PER_SLICE
+        # The nearest to done goes first, so that small tables never wait for large ones.
+        for copy in sorted(self._fetched, key=lambda each: each.lag):
+            if room <= 0:
+                self._wake.set()
+                return
+            del self._fetched[copy]
+            cursor = self._cursors[copy]
+            records = cursor.take(room)
+            room -= len(records)
+            changes = copy.table.replay(copy.store, records)
+            copy.store.write(changes, Position(cursor.offset, now_ms()))
+            copy.offset = cursor.offset
+            if copy in self._behind and not copy.lag:
+                self._behind.remove(copy)
+                if not self._on_level(copy):
+                    self._fetcher.drop(cursor)
+                    continue
+            self._on_fetch(copy)

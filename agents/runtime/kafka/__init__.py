@@ -1,0 +1,1 @@
+"""The Kafka client. Nothing else imports aiokafka."""

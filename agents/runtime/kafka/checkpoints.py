@@ -1,0 +1,111 @@
+"""Where each input is to be read from, and in which topic and layout that offset was reached.
+
+Every commit records this twice: as the consumer group's offset, with the rest in its metadata,
+and in the checkpoints topic. Kafka expires and deletes a group's offsets, and tools reset them,
+so the topic is read whenever the group's are not the ones that we wrote.
+"""
+
+from collections.abc import Mapping
+from contextlib import aclosing
+from typing import NamedTuple
+
+from agents.runtime.kafka import reader
+from agents.runtime.kafka.cluster import EARLIEST, LATEST, Cluster, Place
+from schemas.errors import BelfryError
+from schemas.messages import Checkpoint
+from schemas.settings import Settings
+from schemas.stored import unpacker
+from schemas.topics import CHECKPOINTS, REPLAYS
+
+_METADATA = "belfry"
+_unpack = unpacker(Checkpoint)
+
+
+class Progress(NamedTuple):
+    """What is known of one input partition."""
+
+    group_offset: int
+    """-1 if the group has none."""
+    checkpoint: Checkpoint | None
+
+
+class Start(NamedTuple):
+    offset: int
+    skipped: int = 0
+    """Offsets that will never be read, where that can be known."""
+    problem: str = ""
+
+
+def offset_metadata(checkpoint: Checkpoint) -> str:
+    return f"{_METADATA} {checkpoint.topic_id} {checkpoint.partitions}"
+
+
+def checkpoint_key(place: Place) -> bytes:
+    return str(place).encode()
+
+
+async def load_progress(
+    cluster: Cluster, settings: Settings, places: list[Place], *, stable: bool
+) -> dict[Place, Progress]:
+    progress = {}
+    committed = await cluster.committed(settings.kafka.group, places, stable=stable)
+    for place, (offset, metadata) in committed.items():
+        match metadata.split():
+            case [prefix, topic_id, partitions] if prefix == _METADATA:
+                progress[place] = Progress(offset, Checkpoint(offset, topic_id, int(partitions)))
+    if unknown := committed.keys() - progress.keys():
+        logged = await _read_log(cluster, CHECKPOINTS.name_in(settings))
+        for place in unknown:
+            value = logged.get(checkpoint_key(place))
+            progress[place] = Progress(committed[place][0], _unpack([value])[0] if value else None)
+    return progress
+
+
+async def recorded_partitions(cluster: Cluster, settings: Settings) -> int | None:
+    """The partition count that the stored state was written for, if any has been recorded."""
+    place = Place(REPLAYS.name_in(settings), 0)  # Every deployment reads this one.
+    if not await cluster.describe([place.topic]):
+        return None
+    checkpoint = (await load_progress(cluster, settings, [place], stable=False))[place].checkpoint
+    return checkpoint.partitions if checkpoint else None
+
+
+def check_partitions(recorded: int, configured: int) -> None:
+    if recorded != configured:
+        raise BelfryError(
+            f"The stored state is laid out for {recorded} partitions, not {configured}, so most "
+            f"users and opt-outs would not be found. Set kafka.partitions = {recorded}: topics "
+            "that were grown by hand still work. Changing the count takes `belfry repartition`, "
+            "which this release does not have."
+        )
+
+
+def choose_start(progress: Progress, topic_id: str, extent: range) -> Start:
+    """`extent` is the offsets that the partition holds now."""
+    offset, checkpoint = progress
+    if checkpoint and checkpoint.topic_id != topic_id:
+        problem = "was deleted and made again. Whatever was unread in the old topic is lost"
+        return Start(extent.start, extent.start, problem)
+    # Moving the group's offset forward skips records on purpose. Moving it back would repeat them.
+    reached = checkpoint.offset if checkpoint else offset
+    offset = max(offset, reached)
+    if offset > extent.stop:
+        problem = f"ends at offset {extent.stop}, but was read up to {offset}: it was truncated"
+        return Start(extent.stop, 0, problem)
+    if 0 <= offset < extent.start:
+        skipped = extent.start - reached
+        return Start(extent.start, skipped, f"lost {skipped:,} records to retention, unread")
+    if skipped := offset - reached:
+        return Start(offset, skipped, f"had its offset moved forward past {skipped:,} records")
+    return Start(max(offset, extent.start))
+
+
+async def _read_log(cluster: Cluster, topic: str) -> Mapping[bytes | None, bytes | None]:
+    if not await cluster.describe([topic]):
+        return {}
+    place, latest = Place(topic, 0), {}
+    start, end = [(await cluster.offsets([place], at))[place] for at in (EARLIEST, LATEST)]
+    async with aclosing(reader.read(cluster, {place: range(start, end)})) as runs:
+        async for _, records, _ in runs:
+            latest.update({record.key: record.value for record in records})
+    return latest

@@ -1,0 +1,214 @@
+"""Requests to Kafka's brokers. Nothing here retries a broken call: its caller starts afresh."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
+from contextlib import asynccontextmanager
+from typing import Any, NamedTuple, TypeVar
+
+from aiokafka import errors
+
+from agents.runtime.kafka import compat
+from agents.runtime.kafka.security import client_options
+from agents.runtime.topic_holds import Access
+from schemas.settings import KafkaSettings
+
+V = TypeVar("V")
+
+REQUEST_TIMEOUT_MS = 10_000
+EARLIEST, LATEST = -2, -1
+
+BROKER_ERRORS = (errors.KafkaError, OSError)  # OSError includes timeouts.
+
+# The broker is healthy and asks for a moment: COORDINATOR_LOAD_IN_PROGRESS,
+# CONCURRENT_TRANSACTIONS and UNSTABLE_OFFSET_COMMIT.
+_NOT_YET = frozenset({14, 51, 88})
+_COORDINATOR_NOT_AVAILABLE, NOT_COORDINATOR = 15, 16
+# A topic will go on refusing until someone changes it: INVALID_TOPIC, NOT_ENOUGH_REPLICAS,
+# TOPIC_AUTHORIZATION_FAILED, INVALID_TIMESTAMP, POLICY_VIOLATION and INVALID_RECORD.
+_LASTING = frozenset({17, 19, 29, 32, 44, 87})
+# MESSAGE_TOO_LARGE and RECORD_LIST_TOO_LARGE.
+TOO_LARGE = frozenset({10, 18})
+# The group has moved on without us: ILLEGAL_GENERATION and UNKNOWN_MEMBER_ID.
+FENCED = frozenset({22, 25})
+_OPERATIONS: dict[Access, int] = {"read": 3, "write": 4}
+
+
+class Place(NamedTuple):
+    """One partition of one topic, by its name in this deployment."""
+
+    topic: str
+    partition: int
+
+    def __str__(self) -> str:
+        return f"{self.topic}[{self.partition}]"
+
+
+class TopicInfo(NamedTuple):
+    id: str
+    partitions: int
+
+
+class Refused(errors.KafkaError):  # type: ignore[misc]
+    """A broker answered with an error code."""
+
+    def __init__(self, code: int, subject: object) -> None:
+        super().__init__(f"{errors.for_code(code).__name__} (code {code}) for {subject}")
+        self.code = code
+
+
+class TopicRefused(Refused):
+    """A lasting refusal by one topic. Any other broker error is passing, and is retried."""
+
+    def __init__(self, code: int, topic: str, access: Access) -> None:
+        super().__init__(code, topic)
+        self.topic, self.access = topic, access
+        self.cause = f"Kafka refuses to let Belfry {access} a topic: {self.args[0]}"
+
+
+class BatchTooLarge(Refused):
+    def __init__(self, code: int, topic: str, size: int, records: int) -> None:
+        super().__init__(code, topic)
+        self.topic, self.size, self.records = topic, size, records
+
+
+class TopicsChanged(errors.KafkaError):  # type: ignore[misc]
+    """A new term must look at the topics afresh."""
+
+
+def check(code: int, subject: object, access: Access | None = None) -> None:
+    """With `access`, the subject is the topic, or the partition, that was read or written."""
+    if access and code in _LASTING:
+        topic = subject.topic if isinstance(subject, Place) else str(subject)
+        raise TopicRefused(code, topic, access)
+    if code:
+        raise Refused(code, subject)
+
+
+def by_topic(rows: Mapping[Place, V]) -> list[tuple[str, list[V]]]:
+    """Nest rows as Kafka's requests do."""
+    nested: defaultdict[str, list[V]] = defaultdict(list)
+    for place, row in rows.items():
+        nested[place.topic].append(row)
+    return list(nested.items())
+
+
+async def patiently(call: Callable[[], Awaitable[V]], also_on: int = 0) -> V:
+    """Repeat a call while the broker says that it is not ready, or gives the code `also_on`."""
+    delay = 0.001
+    while True:
+        try:
+            return await call()
+        except Refused as refusal:
+            if refusal.code not in _NOT_YET and refusal.code != also_on:
+                raise
+        await asyncio.sleep(delay)
+        delay = min(delay * 1.5, 0.1)
+
+
+class Cluster:
+    def __init__(self, client: Any) -> None:
+        self.id = ""
+        self._client = client
+        self._leaders: dict[Place, int] = {}
+
+    @classmethod
+    @asynccontextmanager
+    async def connect(cls, settings: KafkaSettings) -> AsyncIterator["Cluster"]:
+        client = compat.AIOKafkaClient(
+            **client_options(settings), request_timeout_ms=REQUEST_TIMEOUT_MS
+        )
+        try:
+            await client.bootstrap()
+            yield cls(client)
+        finally:
+            await client.close()
+
+    async def send(self, node: int | None, request: Any, connection: str = "") -> Any:
+        """A broker answers each connection in order, so a call that may wait names its own."""
+        if node is None:
+            node = self._client.get_random_node()
+        return await self._client.send(node, request, group=connection)
+
+    async def describe(
+        self, topics: Iterable[str], *, skip_denied: bool = False
+    ) -> dict[str, TopicInfo]:
+        """Learn who leads these topics, and describe those that exist.
+
+        Raises:
+            TopicRefused: for one that we may not describe, unless `skip_denied`.
+        """
+        wanted = [((0, 0), name, compat.NO_TAGS) for name in topics]
+        reply = await self.send(None, compat.MetadataRequest(wanted, False, False, False))
+        self.id, found = reply.cluster_id, {}
+        for code, topic, (high, low), _, partitions, *_ in reply.topics:
+            is_denied = skip_denied and code == errors.TopicAuthorizationFailedError.errno
+            if code != errors.UnknownTopicOrPartitionError.errno and not is_denied:
+                check(code, topic, "read")
+                found[topic] = TopicInfo(f"{high}/{low}", len(partitions))
+                self._leaders.update({Place(topic, row[1]): row[2] for row in partitions})
+        return found
+
+    async def rights(self, topics: Iterable[str]) -> dict[str, set[Access]]:
+        """What the ACLs let us do with each topic, where the broker says."""
+        wanted = [((0, 0), name, compat.NO_TAGS) for name in topics]
+        reply = await self.send(None, compat.MetadataRequest(wanted, False, False, True))
+        return {
+            topic: {access for access, bit in _OPERATIONS.items() if allowed >> bit & 1}
+            for code, topic, _, _, _, allowed, _ in reply.topics
+            if not code and allowed >= 0
+        }
+
+    def by_leader(self, rows: Mapping[Place, V]) -> dict[int, dict[Place, V]]:
+        split: defaultdict[int, dict[Place, V]] = defaultdict(dict)
+        for place, row in rows.items():
+            leader = self._leaders.get(place, -1)
+            check(errors.LeaderNotAvailableError.errno if leader < 0 else 0, place)
+            split[leader][place] = row
+        return split
+
+    async def coordinator(self, kind: Any, key: str) -> int:
+        async def look_up() -> int:
+            reply = await self.send(None, compat.FindCoordinatorRequest(key, kind))
+            check(reply.error_code, key)
+            return int(reply.coordinator_id)
+
+        # A new cluster makes its coordinators' topics on first use.
+        return await patiently(look_up, also_on=_COORDINATOR_NOT_AVAILABLE)
+
+    async def offsets(
+        self, places: Iterable[Place], which: int, *, committed: bool = False
+    ) -> dict[Place, int]:
+        """The earliest or latest offsets. Unless `committed`, open transactions count too."""
+        wanted = self.by_leader({place: (place.partition, which) for place in places})
+        found = {}
+        for node, rows in wanted.items():
+            reply = await self.send(node, compat.OffsetRequest(-1, int(committed), by_topic(rows)))
+            for topic, partitions in reply.topics:
+                for partition, code, _, offset, *_ in partitions:
+                    check(code, topic)
+                    found[Place(topic, partition)] = offset
+        return found
+
+    async def committed(
+        self, group: str, places: list[Place], *, stable: bool
+    ) -> dict[Place, tuple[int, str]]:
+        """The group's offsets, or -1, each with its metadata.
+
+        If `stable`, it answers once no transaction could still move them.
+        """
+        numbers = by_topic({place: place.partition for place in places})
+        topics = [(*row, compat.NO_TAGS) for row in numbers]
+
+        async def ask() -> dict[Place, tuple[int, str]]:
+            node = await self.coordinator(compat.CoordinationType.GROUP, group)
+            reply = await self.send(node, compat.StableOffsetsRequest(group, topics, stable))
+            check(reply.error_code, group)
+            found = {}
+            for topic, partitions, _ in reply.topics:
+                for partition, offset, _, metadata, code, _ in partitions:
+                    check(code, topic)
+                    found[Place(topic, partition)] = offset, metadata or ""
+            return found
+
+        return await patiently(ask, also_on=NOT_COORDINATOR)

@@ -1,0 +1,129 @@
+"""A reader's place in one partition, and the committed records fetched beyond it."""
+
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from aiokafka.errors import CorruptRecordException
+
+from agents.runtime.batch import NEVER_MS
+from agents.runtime.kafka import compat
+from agents.runtime.kafka.cluster import Place
+from schemas.times import now_ms
+from tables.store import PlainRecord, Record
+
+# Fetching stops at this much unread data, so a backlog waits in Kafka.
+BUFFER_BYTES = 1 << 20
+_ABORT_MARKER = b"\0\0\0\0"
+
+
+class Cursor:
+    def __init__(self, place: Place, offset: int, on_fetch: Callable[[], None]) -> None:
+        self.place = place
+        self.offset = offset
+        """Everything before this has been taken."""
+        self.fetch_offset = offset
+        self.end = -1
+        """The high-water mark at the last fetch, which counts open transactions too."""
+        self.is_timed = False
+        """Whether the fetcher keeps `read_until_ms` current, which costs a little at each fetch."""
+        self._on_fetch = on_fetch
+        # Batches stay packed until they are needed. Each carries its share of the fetch's size,
+        # and the time of the fetch.
+        self._batches: deque[tuple[Any, float, int]] = deque()
+        self._unpacked: list[Any] = []
+        self._buffered_bytes = 0.0
+        self._read_until_ms = 0
+        self._goal: tuple[int, int] | None = None
+
+    @property
+    def hungry(self) -> bool:
+        return self._buffered_bytes < BUFFER_BYTES
+
+    @property
+    def pending(self) -> bool:
+        """Whether `take` would move the offset, if only past transaction markers."""
+        return self.offset < self.fetch_offset
+
+    @property
+    def caught_up(self) -> bool:
+        return 0 <= self.end <= self.offset
+
+    @property
+    def read_until_ms(self) -> int:
+        """All that had reached the partition by this time has been taken."""
+        if self._goal and self.offset >= self._goal[0]:
+            self._read_until_ms, self._goal = self._goal[1], None
+        return self._read_until_ms
+
+    def confirm_end(self, asked_ms: int) -> None:
+        """A fetch that was sent at `asked_ms` has shown that `end` is the high-water mark."""
+        if self.read_until_ms < asked_ms and not self._goal and self.end >= 0:
+            self._goal = self.end, asked_ms
+
+    def has_any(self, fetched_before_ms: int) -> bool:
+        is_too_new = self._batches and self._batches[0][2] >= fetched_before_ms
+        return self.pending and bool(self._unpacked or not is_too_new)
+
+    def receive(self, data: bytes | None, aborted: list[tuple[int, int]] | None, end: int) -> None:
+        self.end = end
+        if data:
+            batches = self._committed(data, sorted(aborted or [], key=lambda row: -row[1]))
+            at_ms = now_ms()
+            self._batches.extend((batch, len(data) / len(batches), at_ms) for batch in batches)
+            self._buffered_bytes += len(data) if batches else 0
+        self._on_fetch()
+
+    def take(self, limit: int, fetched_before_ms: int = NEVER_MS) -> list[Record]:
+        records = self._unpacked
+        while len(records) < limit and self._batches and self._batches[0][2] < fetched_before_ms:
+            batch, size, _ = self._batches.popleft()
+            self._buffered_bytes -= size
+            unpacked = _unpack(batch)
+            if batch.base_offset < self.offset:  # A fetch can begin in the middle of a batch.
+                unpacked = [record for record in unpacked if record.offset >= self.offset]
+            records += unpacked
+        self._unpacked = records[limit:]
+        del records[limit:]
+        if self._unpacked:
+            self.offset = self._unpacked[0].offset
+        elif self._batches:
+            self.offset = max(self.offset, self._batches[0][0].base_offset)
+        else:
+            self.offset = self.fetch_offset
+        return records
+
+    def put_back(self, records: Sequence[Record]) -> None:
+        """Undo the taking of these, the last that were taken."""
+        if records:
+            self._unpacked[:0] = records
+            self.offset = self._unpacked[0].offset
+
+    def _committed(self, data: bytes, aborted: list[tuple[int, int]]) -> list[Any]:
+        """Drop markers and what was aborted, given as (producer, first offset), latest first."""
+        kept, aborting, batches = [], set[int](), compat.MemoryRecords(data)
+        while batch := batches.next_batch():
+            if not batch.validate_crc():
+                raise CorruptRecordException(f"Bad checksum in {self.place}")
+            self.fetch_offset = batch.next_offset
+            while aborted and aborted[-1][1] < self.fetch_offset:
+                aborting.add(aborted.pop()[0])
+            if batch.is_control_batch:
+                # Compaction can leave a marker's batch empty.
+                if aborting and any(marker.key == _ABORT_MARKER for marker in batch):
+                    aborting.discard(batch.producer_id)
+            elif not (aborting and batch.is_transactional and batch.producer_id in aborting):
+                kept.append(batch)
+        return kept
+
+
+def _unpack(batch: Any) -> list[Any]:
+    records: list[Any] = []
+    try:
+        records.extend(batch)
+    except UnicodeDecodeError:
+        # A header's name is not text, and the parser cannot get past it. These go to the dead
+        # letters with their offsets, as empty records.
+        first = records[-1].offset + 1 if records else batch.base_offset
+        records += [PlainRecord(at, 0, None, None) for at in range(first, batch.next_offset)]
+    return records

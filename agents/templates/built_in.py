@@ -1,0 +1,19 @@
+"""The templates that ship with Belfry."""
+
+import tomllib
+from importlib.resources import files
+
+from agents.templates.compiled import CompiledTemplate
+from schemas.templates import parse_template
+
+_IDS = ("engagement_aggregated",)
+
+
+def built_in_templates() -> dict[str, CompiledTemplate]:
+    """The tests check these, so a worker compiles only the languages that its users read."""
+    return {template_id: _load(template_id) for template_id in _IDS}
+
+
+def _load(template_id: str) -> CompiledTemplate:
+    source = files("agents.templates").joinpath(f"{template_id}.toml").read_text("utf-8")
+    return CompiledTemplate(template_id, parse_template(tomllib.loads(source)))

@@ -1,0 +1,84 @@
+"""Finds every fault that can be found without a message's variables."""
+
+import re
+from collections.abc import Iterator
+
+from agents.templates import links, locales
+from agents.templates.compiled import CompiledTemplate, Section, assemble, sections, sources
+from agents.templates.scope import RenderError
+from agents.templates.sizes import excess
+from schemas.content import Channel
+from schemas.templates import Template, TemplateFault, check_template_id, raise_faults
+
+_NAME = re.compile(r"[^\W\d]\w*")
+_JINJA_WORDS = frozenset(
+    ("loop", "self", "not", "true", "false", "none", "True", "False", "None"),
+)
+# APNs or FCM would refuse the push.
+_PROVIDER_KEY = re.compile(r"data\.(aps|from|message_type|google\..*|gcm\..*)")
+
+
+def compile_template(template_id: str, template: Template) -> CompiledTemplate:
+    """Raises the first fault, a `TemplateFault` whose `others` are the rest."""
+    check_template_id(template_id)
+    compiled = CompiledTemplate(template_id, template)
+    faults = [*_variable_faults(template), *_channel_faults(compiled), *_locale_faults(compiled)]
+    # A push that reads the same as the inbox would repeat its faults.
+    raise_faults(list({str(fault): fault for fault in faults}.values()))
+    return compiled
+
+
+def _variable_faults(template: Template) -> Iterator[TemplateFault]:
+    for name in template.variables:
+        if not _NAME.fullmatch(name):
+            problem = "must be letters, digits and underscores, and not start with a digit"
+            yield TemplateFault(problem, f"variables.{name}")
+        elif name in _JINJA_WORDS or (name == "digest" and template.digest):
+            yield TemplateFault("is a reserved name", f"variables.{name}")
+
+
+def _channel_faults(compiled: CompiledTemplate) -> Iterator[TemplateFault]:
+    for channel in compiled.template.channels:
+        if channel not in compiled.channels_with_content:
+            yield TemplateFault(f"lists {channel}, but no locale has {channel} content", "channels")
+
+
+def _locale_faults(compiled: CompiledTemplate) -> Iterator[TemplateFault]:
+    template = compiled.template
+    seen: dict[str, str] = {}
+    for tag, translation in template.locales.items():
+        path = f"locales.{tag}"
+        if (earlier := seen.setdefault(locales.normalise(tag), tag)) != tag:
+            yield TemplateFault(f"is the same locale as {earlier}", path)
+        elif not locales.is_known(tag):
+            yield TemplateFault("is not a known locale, such as en, pt-BR or zh-Hant", path)
+        elif translation.push == "inbox" and not translation.inbox:
+            yield TemplateFault("names the inbox, which this locale lacks", f"{path}.push")
+        else:
+            for channel, home, section in sections(translation):
+                yield from _section_faults(compiled, tag, channel, home, section)
+    if template.default_locale and locales.normalise(template.default_locale) not in seen:
+        yield TemplateFault("is not one of the template's locales", "default_locale")
+
+
+def _section_faults(
+    compiled: CompiledTemplate, tag: str, channel: Channel, home: Channel, section: Section
+) -> Iterator[TemplateFault]:
+    path = f"locales.{tag}.{home}"
+    texts = {}
+    for name, source in sources(section).items():
+        if name in ("body", "subject") and not source.strip():
+            yield TemplateFault("is empty", f"{path}.{name}")
+        if channel == "push" and _PROVIDER_KEY.fullmatch(name):
+            yield TemplateFault("is a key that push providers reserve", f"{path}.{name}")
+        try:
+            texts[name] = compiled.text(tag, home, name, source)
+            if name == "url":
+                links.check_scheme(texts[name].fixed)
+        except TemplateFault as fault:
+            yield fault
+        except RenderError as error:
+            yield TemplateFault(str(error), f"{path}.{name}")
+    if problem := excess(channel, assemble(texts, scope=None)):
+        longest = max(texts.values(), key=lambda text: len(text.fixed))
+        yield TemplateFault(f"before any variable, {problem}", longest.path)

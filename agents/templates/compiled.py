@@ -1,0 +1,129 @@
+"""A template that is ready to render."""
+
+import re
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+from typing import Any, NamedTuple, get_args
+
+from agents.templates import locales
+from agents.templates.language import Text, compile_text
+from agents.templates.scope import RenderError, Scope
+from agents.templates.sizes import fit
+from agents.templates.variables import Variables
+from schemas.content import Channel, Content
+from schemas.templates import (
+    Email,
+    Notice,
+    Sms,
+    Template,
+    Translation,
+    template_json,
+    template_version,
+)
+
+# Users' locales are open-ended, so what is remembered about them is bounded.
+_REMEMBERED_CHOICES = 512
+_LINE_BREAKS = re.compile("[\x00-\x1f\x7f\x85\u2028\u2029]+")
+
+Section = Sms | Email | Notice
+
+
+def sections(translation: Translation) -> Iterator[tuple[Channel, Channel, Section]]:
+    """Each channel that has content, the channel under which that is written, and the content."""
+    for channel in get_args(Channel):
+        home: Channel = "inbox" if getattr(translation, channel) == "inbox" else channel
+        if section := getattr(translation, home):
+            yield channel, home, section
+
+
+def sources(section: Section) -> dict[str, str]:
+    """A section's texts by field, with `data.KEY` for the entries of `data`."""
+    fields = {name: getattr(section, name) for name in section.__struct_fields__}
+    entries = {f"data.{key}": source for key, source in fields.pop("data", {}).items()}
+    return {name: source for name, source in fields.items() if source is not None} | entries
+
+
+def assemble(texts: Mapping[str, Text], scope: Scope | None) -> Content:
+    """With no scope, the content is only what the texts print whatever the variables are."""
+    content = Content("")
+    for name, text in texts.items():
+        value = text.fixed if scope is None else text.render(scope)
+        if name == "body":
+            content.body = value
+        elif name == "title":
+            content.title = value or None
+        elif name == "subject":
+            content.title = _LINE_BREAKS.sub(" ", value)
+        elif name.startswith("data."):
+            content.data = content.data or {}
+            content.data[name.removeprefix("data.")] = value
+        else:
+            setattr(content, name, value or None)
+    return content
+
+
+class _Choice(NamedTuple):
+    texts: dict[str, Text]
+    audience: locales.Audience
+
+
+class CompiledTemplate:
+    """Made by `compile_template`, which checks it. Fields are compiled when first asked for."""
+
+    def __init__(self, template_id: str, template: Template) -> None:
+        self.id = template_id
+        self.template = template
+        self.version = template_version(template)
+        self.variables = Variables(template)
+        self._texts: dict[str, Text] = {}
+        self._sections: dict[Channel, dict[str, tuple[str, Channel, Section]]] = {}
+        for tag, translation in template.locales.items():
+            for channel, home, section in sections(translation):
+                by_locale = self._sections.setdefault(channel, {})
+                by_locale[locales.normalise(tag)] = (tag, home, section)
+        self.channels_with_content = frozenset(self._sections)
+        self.uses_unsubscribe_url = b"unsubscribe_url" in template_json(template)
+        self._choose = lru_cache(_REMEMBERED_CHOICES)(self._choice)
+
+    def check_variables(self, variables: Mapping[str, Any]) -> None:
+        self.variables.check(variables)
+
+    def convert_cells(self, variables: Mapping[str, Any]) -> dict[str, Any]:
+        """Gives text cells their declared types. A blank cell of another type is left out."""
+        return self.variables.convert_cells(variables)
+
+    def render(
+        self,
+        channel: Channel,
+        variables: Mapping[str, Any],
+        locale: str,
+        timezone: str,
+        default_locale: str,
+    ) -> Content:
+        texts, audience = self._choose(channel, locale, default_locale)
+        if self.template.digest:
+            variables = self.variables.with_digest_items(variables)
+        scope = Scope(variables, self.variables.optional, audience, timezone)
+        content = assemble(texts, scope)
+        if not content.body:
+            raise RenderError(f"{texts['body'].path}: is empty with these variables")
+        try:
+            return fit(channel, content)
+        except UnicodeEncodeError:
+            raise RenderError("a variable is not valid Unicode") from None
+
+    def text(self, tag: str, home: Channel, name: str, source: str) -> Text:
+        path = f"locales.{tag}.{home}.{name}"
+        if path not in self._texts:
+            language = locales.audience(tag, tag).text
+            self._texts[path] = compile_text(source, path, name, self.variables.visible, language)
+        return self._texts[path]
+
+    def _choice(self, channel: Channel, locale: str, default_locale: str) -> _Choice:
+        by_locale = self._sections.get(channel)
+        if not by_locale:
+            raise RenderError(f"the template has no {channel} content")
+        wanted = (locale, self.template.default_locale or "", default_locale, "en")
+        tag, home, section = by_locale[locales.choose(by_locale, *wanted)]
+        texts = {name: self.text(tag, home, name, each) for name, each in sources(section).items()}
+        return _Choice(texts, locales.audience(tag, locale))

@@ -1,0 +1,120 @@
+"""Routes everything that prints, repeats or builds through a metered function."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, cast
+
+from jinja2 import nodes
+from jinja2.visitor import NodeTransformer
+
+from agents.templates import links, operations, plurals
+from agents.templates.scope import CHARACTERS_PER_STEP
+from agents.templates.syntax import is_constant
+
+Operation = Callable[..., object]
+
+OPERATIONS: tuple[Operation, ...] = (
+    operations.text,
+    operations.html_text,
+    operations.concat,
+    operations.calculate,
+    operations.loop_over,
+    operations.cut,
+    operations.weigh,
+    links.link_part,
+    links.whole_link,
+    plurals.plural,
+)
+"""Installed as filters, under names that `syntax` does not let a template use."""
+
+
+def rewrite(tree: nodes.Template, printer: Operation) -> nodes.Template:
+    whole_links = links.whole_links(tree) if printer is links.link_part else []
+    body = _Rewriter(printer, whole_links).visit(tree).body
+    # In an inner scope, `set` makes a plain local and exports nothing to the context.
+    return nodes.Template([nodes.Scope(body)]).set_lineno(1)  # type: ignore[return-value]
+
+
+class _Rewriter(NodeTransformer):
+    def __init__(self, printer: Operation, whole_links: Sequence[nodes.Node]) -> None:
+        self._printer = printer
+        self._whole_links = {id(node) for node in whole_links}
+
+    def visit(self, node: nodes.Node, *args: Any, **kwargs: Any) -> Any:
+        match node:
+            case nodes.Output():
+                return nodes.Output([self._printed(part) for part in node.nodes])
+            case nodes.Call():
+                forms = [nodes.Keyword(each.key, self._form(each.value)) for each in node.kwargs]
+                return _apply(plurals.plural, self.visit(node.args[0]), keywords=forms)
+        return _metered(self.generic_visit(node))
+
+    def _printed(self, part: nodes.Expr) -> nodes.Expr:
+        if isinstance(part, nodes.TemplateData):
+            return part
+        printer = self._printer
+        if id(part) in self._whole_links:
+            printer = links.whole_link
+        elif printer is links.link_part and isinstance(part, nodes.Filter):
+            printer = operations.text if part.name == "urlencode" else printer
+        return _apply(printer, self.visit(part))
+
+    def _form(self, form: nodes.Expr) -> nodes.Expr:
+        between_marks: list[list[nodes.Expr]] = [[]]
+        for piece in plurals.pieces(form):
+            if piece is None:
+                between_marks.append([])
+            else:
+                between_marks[-1].append(self.visit(piece))
+        return nodes.Tuple([_joined(parts) for parts in between_marks], "load")
+
+
+def _metered(node: nodes.Node) -> nodes.Node:
+    match node:
+        case nodes.For():
+            items = cast(nodes.Expr, node.iter)
+            node.iter = _apply(operations.loop_over, items, nodes.Const(_steps(node)))
+        case nodes.Concat():
+            return _joined(node.nodes)
+        case nodes.BinExpr() if node.operator in operations.ARITHMETIC:
+            return _apply(operations.calculate, node.left, nodes.Const(node.operator), node.right)
+        case nodes.Getitem(arg=nodes.Slice() as bounds):
+            limits = [
+                each or nodes.Const(None) for each in (bounds.start, bounds.stop, bounds.step)
+            ]
+            return _apply(operations.cut, node.node, *limits)
+        case nodes.Getitem(arg=nodes.Const(value=str() as key)):
+            # A key that the author wrote can be named when it is missing.
+            return nodes.Getattr(node.node, key, "load")
+        case nodes.Compare():
+            _weigh_operands(node)
+    return node
+
+
+def _weigh_operands(node: nodes.Compare) -> None:
+    """A comparison with a constant reads no more than the constant, unless it searches."""
+    if len(node.ops) == 1 and is_constant(node.ops[0].expr):
+        return
+    for operand in node.ops:
+        operand.expr = _apply(operations.weigh, operand.expr)
+
+
+def _steps(node: nodes.Node) -> int:
+    """The most that running this once can cost, apart from what its operations pay themselves."""
+    written = getattr(node, "data", None) or getattr(node, "value", None)
+    characters = len(written) if isinstance(written, str) else 0
+    return 1 + characters // CHARACTERS_PER_STEP + sum(map(_steps, node.iter_child_nodes()))
+
+
+def _joined(parts: list[nodes.Expr]) -> nodes.Expr:
+    if len(parts) > 1:
+        return _apply(operations.concat, *parts)
+    return parts[0] if parts else nodes.Const("")
+
+
+def _apply(
+    operation: Operation,
+    value: nodes.Expr,
+    *arguments: nodes.Expr,
+    keywords: Sequence[nodes.Keyword] = (),
+) -> nodes.Expr:
+    return nodes.Filter(value, operation.__name__, list(arguments), list(keywords), None, None)

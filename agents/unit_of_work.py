@@ -1,0 +1,175 @@
+"""One batch of a delivery agent, with what every step needs at hand."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, TypeVar
+
+from agents.controls import Controls
+from agents.delivery.provider_router import Gateway
+from agents.inbox.streams import Streams
+from agents.routing.quotas import Quotas
+from agents.runtime.agent import Agent
+from agents.runtime.batch import NO_HEADERS, Batch
+from agents.runtime.group_view import Outlook
+from agents.status.metrics import Tally
+from schemas.deliveries import About, Delivery
+from schemas.ids import key_for
+from schemas.settings import Settings
+from schemas.status import Status, StatusEvent, Why
+from schemas.times import as_datetime
+from schemas.topics import ADDRESS_CHANGES, CHANNEL_TOPICS, DEAD_LETTERS, NOTIFICATION_STATUS, Topic
+from tables.inbox import INBOXES, ROWS
+from tables.notifications import ALLOWANCES, CLAIMS, IN_PROGRESS_TABLES, Allowance, Pending
+from tables.table import Table
+from tables.users import USERS, User
+
+T = TypeVar("T")
+
+_MAX_DETAIL = 300
+BULK_TABLES = (INBOXES, ROWS, ALLOWANCES)
+"""They grow with the number of users, and no code needs them, so urgent agents start without."""
+
+
+@dataclass(frozen=True)
+class Context:
+    """What all of a worker's delivery agents share."""
+
+    settings: Settings
+    controls: Controls
+    outlook: Outlook
+    gateway: Gateway
+    quotas: Quotas
+    tally: Tally
+    public_url: str
+    """Empty if nobody outside could reach this deployment."""
+    streams: Streams = field(default_factory=Streams)
+    on_erased: list[Callable[[str], None]] = field(default_factory=list)
+    """Each drops what it holds in memory of a user."""
+
+
+class DeliveryAgent(Agent[T]):
+    """Works on the partition of the user concerned, whose state all such agents share."""
+
+    tables: Sequence[Table[Any]] = (USERS, CLAIMS, *IN_PROGRESS_TABLES)
+    outputs: Sequence[Topic] = (
+        NOTIFICATION_STATUS,
+        DEAD_LETTERS,
+        ADDRESS_CHANGES,
+        *CHANNEL_TOPICS.values(),
+    )
+    batch_size = 500
+
+    def __init__(self, context: Context) -> None:
+        self.context = context
+
+
+class Desk:
+    """Use it in a `with` block, whose end writes the users and allowances that were changed."""
+
+    def __init__(self, context: Context, batch: Batch) -> None:
+        self.context = context
+        self.batch = batch
+        self.now_ms = batch.now_ms
+        self.controls = context.controls
+        self.settings = context.settings.delivery
+        self._now = as_datetime(batch.now_ms)
+        self.events: list[StatusEvent] = []
+        self._fetched: dict[str, bytes] = {}
+        self._users: dict[bytes, User] = {}
+        self._changed_users: dict[bytes, User] = {}
+        self._allowances: dict[bytes, Allowance] = {}
+
+    def __enter__(self) -> "Desk":
+        return self
+
+    def __exit__(self, *fault: object) -> None:
+        batch = self.batch
+        if self._changed_users:
+            batch.put_all(USERS, self._changed_users)
+        if self._allowances:
+            batch.put_all(ALLOWANCES, self._allowances)
+        if self.events:
+            for event in self.events:
+                headers = [("traceId", event.trace_id.encode())] if event.trace_id else NO_HEADERS
+                batch.send(NOTIFICATION_STATUS, event.user_id or "", event, headers)
+            batch.after_commit(partial(self.context.tally.count_statuses, self.events))
+
+    def fetch_users(self, user_ids: Iterable[str]) -> None:
+        """Read these in one go. It only saves time: `user` works without it."""
+        keys = {each: key_for(each) for each in user_ids if each not in self._fetched}
+        self._fetched |= keys
+        self._users |= self.batch.load(USERS, keys.values())
+
+    def user(self, user_id: str) -> User | None:
+        if user_id not in self._fetched:
+            self.fetch_users([user_id])
+        return self._users.get(self._fetched[user_id])
+
+    def user_key(self, user_id: str) -> bytes:
+        return self._fetched.get(user_id) or key_for(user_id)
+
+    def save_user(self, user_id: str, user: User) -> None:
+        key = self._fetched[user_id] = self.user_key(user_id)
+        self._users[key] = self._changed_users[key] = user
+
+    def fetch_allowances(self, user_ids: Iterable[str]) -> None:
+        if keys := [key for key in map(self.user_key, user_ids) if key not in self._allowances]:
+            stored = self.batch.load(ALLOWANCES, keys)
+            self._allowances |= {key: stored.get(key) or Allowance() for key in keys}
+
+    def allowance(self, user_id: str) -> Allowance:
+        """Changes to it are kept."""
+        if (key := self.user_key(user_id)) not in self._allowances:
+            self.fetch_allowances([user_id])
+        return self._allowances[key]
+
+    def report(self, pending: Pending, status: Status, why: Why, detail: str | None = None) -> None:
+        """Emit a status of the notification as a whole."""
+        pending.events += 1
+        event_id = f"{pending.about.id}.{pending.events - 1}"
+        self._emit(event_id, pending.about, status, why, detail, pending.due_ms)
+
+    def report_delivery(
+        self, delivery: Delivery, status: Status, why: Why, detail: str | None = None
+    ) -> None:
+        event_id = f"{delivery.id}.{delivery.events}"
+        delivery.events += 1
+        event = self._emit(event_id, delivery.about, status, why, detail, delivery.due_ms)
+        event.delivery_id, event.channel = delivery.id, delivery.channel
+        event.silent = delivery.silent
+        if delivery.attempt:
+            event.provider, event.attempts = delivery.provider, delivery.attempts
+            event.provider_message_id = delivery.provider_message_id
+            event.receipt_expected = delivery.receipt_expected
+            event.possible_duplicate = delivery.possible_duplicate
+
+    def report_erasure(self, user_id: str, status: Status, detail: str | None = None) -> None:
+        event_id = f"{key_for(user_id).hex()}.{self.now_ms}.{status}"
+        event = StatusEvent(event_id, None, user_id, status, "erased", self._now, detail=detail)
+        self.events.append(event)
+
+    def _emit(
+        self, event_id: str, about: About, status: Status, why: Why, detail: str | None, due_ms: int
+    ) -> StatusEvent:
+        event = StatusEvent(
+            event_id,
+            about.id,
+            about.user_id or None,
+            status,
+            why,
+            self._now,
+            as_datetime(about.submitted_ms),
+            about.idempotency_key,
+            about.caller,
+            about.campaign_id,
+            about.template_id,
+            about.template_version,
+            about.category,
+            about.priority,
+            about.trace_id,
+            as_datetime(due_ms) if status == "deferred" and due_ms > self.now_ms else None,
+            detail and detail[:_MAX_DETAIL],
+        )
+        self.events.append(event)
+        return event

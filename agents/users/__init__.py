@@ -1,0 +1,1 @@
+"""Profiles, consent, addresses and erasure."""

@@ -1,0 +1,73 @@
+"""Keeps each user's profile, preferences and devices."""
+
+from agents.runtime.agent import Lane
+from agents.runtime.batch import Batch
+from agents.unit_of_work import DeliveryAgent, Desk
+from agents.users import profiles, updates
+from agents.users.unsubscribe import Link
+from schemas.errors import NotFound
+from schemas.ids import key_for
+from schemas.messages import AddressNews
+from schemas.stored import unpacker
+from schemas.topics import ADDRESS_NEWS, CONTROLS, ERASURES, USER_UPDATES
+from schemas.users import UserUpdate, decode_update
+from tables.erasures import AWAITED
+from tables.notifications import MARKS, Mark
+from tables.users import USERS, User
+
+
+class Users(DeliveryAgent[UserUpdate]):
+    source = USER_UPDATES
+    tables = (*DeliveryAgent.tables, AWAITED)
+    outputs = (*DeliveryAgent.outputs, CONTROLS, ERASURES)
+    lane = Lane.URGENT
+
+    def decode_all(self, values: list[bytes], /) -> list[UserUpdate]:
+        return list(map(decode_update, values))
+
+    def keys_of(self, items: list[UserUpdate]) -> list[str]:
+        return [update.user_id for update in items]
+
+    def on_records(self, batch: Batch, items: list[UserUpdate]) -> None:
+        with Desk(self.context, batch) as desk:
+            desk.fetch_users(self.keys_of(items))
+            for update, at_ms in zip(items, batch.arrivals_ms(), strict=True):
+                updates.apply(desk, update, at_ms)
+
+    def update(self, batch: Batch, items: list[UserUpdate]) -> list[User]:
+        """For HTTP, whose updates are stamped now."""
+        with Desk(self.context, batch) as desk:
+            desk.fetch_users(self.keys_of(items))
+            return [updates.apply(desk, update, batch.now_ms, is_live=True) for update in items]
+
+    def unsubscribe(self, batch: Batch, link: Link) -> None:
+        with Desk(self.context, batch) as desk:
+            updates.unsubscribe(desk, link)
+
+    def find(self, batch: Batch, user_id: str) -> User:
+        user = batch.get(USERS, key_for(user_id))
+        if not user or user.erased:
+            raise NotFound("no such user", "userId")
+        return user
+
+
+class AddressUpdates(DeliveryAgent[AddressNews]):
+    """Copies what the address table says into the profiles that hold each address."""
+
+    source = ADDRESS_NEWS
+    lane = Lane.URGENT
+    decode_all = staticmethod(unpacker(AddressNews))
+
+    def on_records(self, batch: Batch, items: list[AddressNews]) -> None:
+        with Desk(self.context, batch) as desk:
+            desk.fetch_users(news.user_id for news in items)
+            for news in items:
+                if not news.user_id and news.kind in ("stop", "complaint"):
+                    batch.put(MARKS, news.fingerprint, Mark("suppressed"))
+                elif not news.user_id and news.unsubscribed:
+                    batch.put(MARKS, news.fingerprint, Mark("unsubscribed"))
+                elif not news.user_id:
+                    batch.delete(MARKS, news.fingerprint)
+                elif (user := desk.user(news.user_id)) and not user.erased:
+                    profiles.apply_news(user, news)
+                    desk.save_user(news.user_id, user)

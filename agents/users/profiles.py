@@ -1,0 +1,158 @@
+"""How updates change a user. They may come in any order: the latest wins, field by field."""
+
+from typing import Literal, NamedTuple
+
+from agents.users.erasure import MARKER_LIFE_MS
+from schemas.addresses import fingerprint, locate_phone
+from schemas.content import Channel
+from schemas.errors import TooLarge
+from schemas.messages import AddressNews
+from schemas.users import MAX_CATEGORIES, Device, Preferences, QuietHours, UserUpdate
+from tables.users import Quiet, Registration, User
+
+# Past this, the device that registered longest ago gives way.
+MAX_DEVICES = 20
+_REMOVALS_REMEMBERED = 20
+
+
+class Claim(NamedTuple):
+    """What the address table must be told."""
+
+    kind: Literal["claim", "take", "release", "unsubscribe", "resubscribe"]
+    address: str
+
+
+def apply_update(user: User, update: UserUpdate, at_ms: int) -> list[Claim]:
+    def is_latest(name: str) -> bool:
+        if at_ms < user.stamps.get(name, 0):
+            return False
+        user.stamps[name] = at_ms
+        return True
+
+    def changes(name: str, value: object) -> bool:
+        return (value is not None or name in (update.clear or ())) and is_latest(name)
+
+    claims = []
+    if changes("email", update.email):
+        claims += _change_address(user, "email", user.email, update.email)
+        user.email = update.email
+    if changes("phone", update.phone) and update.phone != user.phone:
+        claims += _change_address(user, "sms", user.phone, update.phone)
+        user.phone = update.phone
+        user.country, user.phone_zones = locate_phone(user.phone) if user.phone else ("", ())
+    if changes("locale", update.locale):
+        user.locale = update.locale
+    if changes("timezone", update.timezone):
+        user.timezone = update.timezone
+    if changes("quietHours", hours := update.quiet_hours):
+        user.quiet = Quiet(hours.start, hours.end, hours.tz) if hours else None
+    for channel, allowed in (update.channels or {}).items():
+        if is_latest(f"channel:{channel}"):
+            user.channels[channel] = allowed
+    for category, allowed in (update.categories or {}).items():
+        if is_latest(f"category:{category}"):
+            if allowed and category == "marketing" and user.categories.get(category) is False:
+                claims += [Claim("resubscribe", each) for each in addresses_of(user).values()]
+            user.categories[category] = allowed
+    if len(user.categories) > 2 * MAX_CATEGORIES:
+        raise TooLarge(f"a user can have at most {2 * MAX_CATEGORIES:,}", "categories")
+    if update.token and update.type == "device_removed":
+        claims += remove_device(user, update.token, at_ms)
+    elif update.token and update.platform:
+        claims += _add_device(user, Registration(update.platform, update.token, at_ms))
+    return claims
+
+
+def may_predate_erasure(user: User, update: UserUpdate, arrived_ms: int) -> bool:
+    """Whether an update from Kafka could be an old one, sent again, for an id that was erased."""
+    if update.updated_ms and user.erased_ms:
+        return min(update.updated_ms, arrived_ms) <= user.erased_ms
+    return user.erased or (user.erased_ms > 0 and arrived_ms < user.erased_ms + MARKER_LIFE_MS)
+
+
+def only_withdrawals(update: UserUpdate) -> UserUpdate:
+    """The part of an update that can bring nothing back: its opt-outs and removals."""
+    return UserUpdate(
+        update.type,
+        update.user_id,
+        channels={name: on for name, on in (update.channels or {}).items() if not on} or None,
+        categories={name: on for name, on in (update.categories or {}).items() if not on} or None,
+        token=update.token if update.type == "device_removed" else None,
+        clear=update.clear,
+    )
+
+
+def apply_news(user: User, news: AddressNews) -> None:
+    if news.kind == "taken":
+        for device in user.devices:
+            if fingerprint(device.token) == news.fingerprint:
+                remove_device(user, device.token, news.at_ms)
+        return
+    for channel, address in addresses_of(user).items():
+        if fingerprint(address) == news.fingerprint:
+            user.barred.pop(channel, None)
+            if news.kind != "usable":
+                user.barred[channel] = news.kind
+            _set_unsubscribed(user, channel, news.unsubscribed)
+
+
+def remove_device(user: User, token: str, at_ms: int) -> list[Claim]:
+    """Remove it, unless it has registered again since `at_ms`."""
+    if any(device.token == token and device.at_ms > at_ms for device in user.devices):
+        return []
+    user.devices = [device for device in user.devices if device.token != token]
+    name = _removal(token)
+    user.stamps[name] = max(at_ms, user.stamps.pop(name, 0))
+    for old in [each for each in user.stamps if each.startswith("gone:")][:-_REMOVALS_REMEMBERED]:
+        del user.stamps[old]
+    return [Claim("release", token)]
+
+
+def addresses_of(user: User) -> dict[Channel, str]:
+    both: dict[Channel, str | None] = {"email": user.email, "sms": user.phone}
+    return {channel: address for channel, address in both.items() if address}
+
+
+def zone_of(user: User) -> str | None:
+    return user.timezone or (user.quiet.zone if user.quiet else None)
+
+
+def devices_of(user: User) -> list[Device]:
+    return [Device(each.platform, each.token) for each in user.devices]
+
+
+def preferences_of(user: User) -> Preferences:
+    hours = QuietHours(user.quiet.start, user.quiet.end, user.quiet.zone) if user.quiet else None
+    return Preferences(user.channels, user.categories, hours)
+
+
+def _change_address(user: User, channel: Channel, old: str | None, new: str | None) -> list[Claim]:
+    if old == new:
+        return []
+    user.barred.pop(channel, None)
+    _set_unsubscribed(user, channel, False)
+    claims = [Claim("release", old)] if old else []
+    if new:
+        user.barred[channel] = "unchecked"
+        claims.append(Claim("claim", new))
+    return claims
+
+
+def _set_unsubscribed(user: User, channel: Channel, unsubscribed: bool) -> None:
+    others = tuple(each for each in user.unsubscribed if each != channel)
+    user.unsubscribed = (*others, channel) if unsubscribed else others
+
+
+def _add_device(user: User, new: Registration) -> list[Claim]:
+    known_ms = (device.at_ms for device in user.devices if device.token == new.token)
+    if new.at_ms < max(known_ms, default=user.stamps.get(_removal(new.token), 0)):
+        return []
+    others = (device for device in user.devices if device.token != new.token)
+    devices = sorted([*others, new], key=lambda device: device.at_ms)
+    user.devices = devices[-MAX_DEVICES:]
+    dropped = [Claim("release", device.token) for device in devices[:-MAX_DEVICES]]
+    return [Claim("take", new.token), *dropped]
+
+
+def _removal(token: str) -> str:
+    return f"gone:{fingerprint(token)[:8].hex()}"

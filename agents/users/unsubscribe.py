@@ -1,0 +1,65 @@
+"""The link that ends marketing, or one category of social messages."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import msgspec
+
+from agents.templates import CompiledTemplate
+from agents.unit_of_work import Desk
+from agents.users import tokens
+from schemas.addresses import fingerprint
+from schemas.content import Channel, Priority
+from schemas.deliveries import Delivery
+from schemas.requests import address_in_user_id
+
+_NO_PUBLIC_URL = (
+    "Messages with an unsubscribe link wait, because the link would lead nowhere. "
+    "Set http.public_url."
+)
+# Longer than a held message goes without being looked at.
+_FAULT_S = 600
+
+
+class Link(NamedTuple):
+    user_id: str
+    category: str = "marketing"
+    address: bytes | None = None
+    """The fingerprint of the address that it was sent to."""
+
+
+def needs_link(template: CompiledTemplate, channel: Channel, priority: Priority | None) -> bool:
+    if priority == "social":  # A social push has its own switch, in the app.
+        return channel == "email" or (channel == "sms" and template.uses_unsubscribe_url)
+    return priority == "marketing" and (channel == "email" or template.uses_unsubscribe_url)
+
+
+def can_link(desk: Desk) -> bool:
+    if not desk.context.public_url:
+        desk.context.outlook.faults.report("no_public_url", "", _NO_PUBLIC_URL, for_s=_FAULT_S)
+    return bool(desk.context.public_url)
+
+
+def url_for(desk: Desk, delivery: Delivery) -> str:
+    about, secret, link = delivery.about, desk.controls.secrets[0], None
+    if about.priority == "social":
+        link = Link(about.user_id, about.category or "engagement")
+    elif delivery.channel == "email" or delivery.direct:
+        link = Link(about.user_id, address=fingerprint(delivery.address))
+    # Where the user's id says it all, the link is kept short: an SMS is paid for by its length.
+    if not link or link == _plain_link(about.user_id):
+        token = tokens.issue(secret, "unsubscribe", about.user_id)
+    else:
+        token = tokens.issue(secret, "unsubscribe-from", msgspec.json.encode(link).decode())
+    return f"{desk.context.public_url}/unsubscribe/{token}"
+
+
+def read_link(secrets: Sequence[bytes], token: str) -> Link | None:
+    if claim := tokens.verify(secrets, "unsubscribe", token, 0):
+        return _plain_link(claim[0])
+    claim = tokens.verify(secrets, "unsubscribe-from", token, 0)
+    return msgspec.json.decode(claim[0], type=Link) if claim else None
+
+
+def _plain_link(user_id: str) -> Link:
+    return Link(user_id, address=address_in_user_id(user_id))

@@ -1,0 +1,80 @@
+import pytest
+
+from agents.routing.digests import MAX_ITEMS
+from tests.support.scenes import Scene, bodies, template
+
+SUMMARY = "{{ digest.count }}:{% for item in digest.items %} {{ item.text }}{% endfor %}"
+
+
+@pytest.fixture
+def world():
+    world = Scene()
+    world.template("news", template("email", SUMMARY, digest="10m"))
+    return world
+
+
+def test_a_user_s_messages_become_one_summary(world):
+    first = world.send("news", text="a")
+    world.advance("9m")
+    last = world.send("news", text="b")
+    assert world.outcome(first) == ("deferred", "digest")
+    world.advance("1m")
+    assert bodies(world.email) == ["email 2: a b"]
+    assert (world.status(first).reason, world.status(first).detail) == ("digested", last)
+    assert not world.unfinished()
+
+
+def test_cancelled_and_expired_messages_are_left_out(world):
+    expiring = world.send("news", text="a", ttlSeconds=60)
+    world.send("news", text="b")
+    world.cancel(world.send("news", text="c"))
+    world.send("news", text="d", campaignId="oops")
+    world.order("cancel", "campaign", "oops")
+    world.advance("10m")
+    assert bodies(world.email) == ["email 1: b"]
+    assert (world.status(expiring).status, world.unfinished()) == ("expired", [])
+
+
+def test_a_summary_counts_more_than_it_holds(world):
+    for number in range(MAX_ITEMS + 5):
+        world.send("news", text=str(number))
+    assert len(world.stored("pending")) == MAX_ITEMS
+    world.advance("10m")
+    (body,) = bodies(world.email)
+    assert body.startswith(f"email {MAX_ITEMS + 5}: 5 6 ")
+
+
+def test_an_opt_out_during_the_wait_stops_the_summary(world):
+    sent = world.send("news")
+    world.prefer(categories={"orders": False})
+    world.advance("10m")
+    assert (world.status(sent).reason, world.email.calls) == ("category_opt_out", [])
+
+
+def test_messages_for_different_addresses_are_not_mixed(world):
+    world.send("news", text="work", to={"email": "work@example.com"})
+    world.send("news", text="home")
+    world.advance("10m")
+    assert {m.address: m.content.body for m in world.email.accepted} == {
+        "work@example.com": "email 1: work",
+        "ana@example.com": "email 1: home",
+    }
+
+
+@pytest.mark.parametrize(
+    "other",
+    [{"category": "tips"}, {"priority": "marketing"}, {"sensitive": True}, {"required": True}],
+)
+def test_messages_under_different_rules_are_not_mixed(world, other):
+    world.template("other", template("email", SUMMARY, digest="10m", **other))
+    world.send("other", text="a")
+    world.send("news", text="b")
+    world.advance("10m")
+    assert sorted(bodies(world.email)) == ["email 1: a", "email 1: b"]
+
+
+def test_a_summary_that_cannot_be_rendered_goes_as_single_messages(world):
+    for text in "ab":
+        world.send("news", text=text * 1000, channels=["sms"])
+    world.advance("10m")
+    assert [body[:8] for body in bodies(world.sms)] == ["sms 1: a", "sms 1: b"]

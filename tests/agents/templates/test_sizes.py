@@ -1,0 +1,16 @@
+import pytest
+
+from agents.templates import RenderError, content_bytes
+from tests.support.templates import render
+
+
+def test_an_email_is_never_cut():
+    fields = {"subject": "Hi", "body": "{{ text }}"}
+    assert len(render("email", fields, {"text": "a" * 524_000}).body) == 524_000
+    with pytest.raises(RenderError, match="limit of 524,288"):
+        render("email", fields, {"text": "a" * 524_288})
+
+
+def test_a_long_inbox_row_is_cut():
+    content = render("inbox", {"body": "{{ text }}"}, {"text": "a" * 20_000})
+    assert content.body.endswith("a…") and content_bytes(content) == 16 * 1024
