@@ -1,6 +1,6 @@
 """What every worker must know: templates, stop switches, erased people, secrets and sign-outs.
 
-They share one compacted topic, which each worker mirrors in memory.
+They share one compacted topic, which each worker keeps in memory as a global table.
 """
 
 import logging
@@ -13,7 +13,7 @@ from agents.runtime.faults import Faults, error_summary
 from agents.templates import CompiledTemplate, built_in_templates
 from agents.users.erasure import erasure_marker
 from schemas.controls import Order, Switch, Target
-from schemas.deliveries import About
+from schemas.deliveries import NotificationMeta
 from schemas.errors import BelfryError, Invalid, Unavailable
 from schemas.secret import Secret
 from schemas.templates import parse_template, template_json
@@ -148,10 +148,10 @@ class Controls:
         marker = erasure_marker(user_id)
         return marker in self.erased or at_ms < self.returned.get(marker, 0)
 
-    def pauses(self, about: About) -> bool:
+    def pauses(self, about: NotificationMeta) -> bool:
         return bool(self.switches and any(self._switches_on("pause", about)))
 
-    def cancels(self, about: About) -> bool:
+    def cancels(self, about: NotificationMeta) -> bool:
         if not self.switches:
             return False
         cancels = filter(None, self._switches_on("cancel", about))
@@ -168,7 +168,7 @@ class Controls:
         cancel = self.switches.get(("cancel", "campaign", campaign_id), switch)
         return switch.rate_per_second, max(switch.at_ms, cancel.at_ms)
 
-    def _switches_on(self, action: str, about: About) -> tuple[Switch | None, ...]:
+    def _switches_on(self, action: str, about: NotificationMeta) -> tuple[Switch | None, ...]:
         find = self.switches.get
         return (
             find((action, "campaign", about.campaign_id)),

@@ -5,25 +5,25 @@ from typing import Any, get_args
 
 from agents.aggregation.agent import Aggregate
 from agents.controls import Controls
-from agents.delivery.dispatcher import Host, Outlet
+from agents.delivery.dispatcher import CallRunner, ProviderDispatcher
 from agents.delivery.held_letters import HeldLetters
-from agents.delivery.provider_router import Gateway
+from agents.delivery.provider_router import ProviderRouter
 from agents.delivery.receipts import Receipts
 from agents.delivery.replay import Replays
-from agents.delivery.sender import Send
+from agents.delivery.sender import Sender
 from agents.providers.base import Provider
-from agents.routing.agent import Route
+from agents.routing.agent import Router
 from agents.routing.quotas import Quotas
 from agents.routing.social import Social
 from agents.runtime.agent import Agent, Lane
 from agents.runtime.faults import Faults
-from agents.runtime.group_view import Outlook
+from agents.runtime.group_view import GroupView
 from agents.runtime.open_files import files_for_providers
-from agents.status.metrics import Tally
-from agents.unit_of_work import Context
+from agents.status.metrics import Metrics
+from agents.unit_of_work import Dependencies
 from agents.users.addresses import Addresses
 from agents.users.agent import AddressUpdates, Users
-from agents.users.erasure_sweeper import Forget
+from agents.users.erasure_sweeper import ErasureSweeper
 from schemas.content import PROVIDER_CHANNELS, Priority
 from schemas.providers import CommonSettings
 from schemas.settings import Settings
@@ -32,59 +32,65 @@ from schemas.topics import ADDRESS_CHANGES, ADDRESS_NEWS
 
 class Topology:
     def __init__(
-        self, settings: Settings, providers: Mapping[str, Provider], host: Host, public_url: str
+        self,
+        settings: Settings,
+        providers: Mapping[str, Provider],
+        runner: CallRunner,
+        public_url: str,
     ) -> None:
         faults = Faults()
         self.controls = controls = Controls(settings.http.secret, faults)
-        self.outlook = outlook = Outlook(controls, faults)
-        self.tally = Tally()
-        outlets = (
-            Outlet(
+        self.group = group = GroupView(controls, faults)
+        self.metrics = Metrics()
+        dispatchers = (
+            ProviderDispatcher(
                 name,
                 provider,
                 settings.providers.get(name, CommonSettings()),
-                host,
-                outlook,
+                runner,
+                group,
                 controls.pauses_provider,
                 max(1, files_for_providers() // len(providers)),
             )
             for name, provider in providers.items()
         )
-        self.gateway = Gateway(outlets, settings.channels, host)
-        self.context = context = Context(
+        self.provider_router = ProviderRouter(dispatchers, settings.channels, runner)
+        self.dependencies = dependencies = Dependencies(
             settings,
             controls,
-            outlook,
-            self.gateway,
+            group,
+            self.provider_router,
             Quotas(settings.callers),
-            self.tally,
+            self.metrics,
             public_url,
         )
 
         self.aggregate = Aggregate(
-            settings.aggregation, controls, self.tally, settings.delivery.deadline
+            settings.aggregation, controls, self.metrics, settings.delivery.deadline
         )
-        self.users = Users(context)
+        self.users = Users(dependencies)
         self.addresses = Addresses()
-        self.route = Route(context, "transactional")
-        self.marketing_route = Route(context, "marketing")
-        self.receipts = Receipts(context)
+        self.route = Router(dependencies, "transactional")
+        self.marketing_route = Router(dependencies, "marketing")
+        self.receipts = Receipts(dependencies)
         self.agents: list[Agent[Any]] = [self.aggregate, HeldLetters()]
         if settings.delivery.enabled:
             self.agents += self._delivery_agents()
-            outlook.watched = (*self.users.inputs, ADDRESS_CHANGES, ADDRESS_NEWS)
-        self.replays = Replays(context, self.agents)
+            group.watched = (*self.users.inputs, ADDRESS_CHANGES, ADDRESS_NEWS)
+        self.replays = Replays(dependencies, self.agents)
         self.agents.append(self.replays)
 
     def _delivery_agents(self) -> list[Agent[Any]]:
-        context = self.context
-        informers: list[Agent[Any]] = [self.users, AddressUpdates(context), self.receipts]
-        bulk_routers: list[Agent[Any]] = [self.marketing_route, Social(context)]
-        senders = [Send(context, c, p) for c in PROVIDER_CHANNELS for p in get_args(Priority)]
+        dependencies = self.dependencies
+        informers: list[Agent[Any]] = [self.users, AddressUpdates(dependencies), self.receipts]
+        bulk_routers: list[Agent[Any]] = [self.marketing_route, Social(dependencies)]
+        senders = [
+            Sender(dependencies, c, p) for c in PROVIDER_CHANNELS for p in get_args(Priority)
+        ]
         # After a takeover or a lag, an opt-out or an outcome must be seen before anything is done.
         for agent in (*bulk_routers, *senders):
             if agent.lane is Lane.BULK:
                 agent.waits_for, agent.waits_for_group = [self.receipts], True
         self.receipts.waits_for = [self.receipts]
         agents = [*informers, self.addresses, self.route, *bulk_routers, *senders]
-        return [*agents, Forget(context, self.aggregate)]
+        return [*agents, ErasureSweeper(dependencies, self.aggregate)]

@@ -1,4 +1,4 @@
-"""One batch of a delivery agent, with what every step needs at hand."""
+"""Wraps one batch of a delivery agent: caches its users, and collects its status events."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -6,41 +6,47 @@ from functools import partial
 from typing import Any, TypeVar
 
 from agents.controls import Controls
-from agents.delivery.provider_router import Gateway
+from agents.delivery.provider_router import ProviderRouter
 from agents.inbox.streams import Streams
 from agents.routing.quotas import Quotas
 from agents.runtime.agent import Agent
 from agents.runtime.batch import NO_HEADERS, Batch
-from agents.runtime.group_view import Outlook
-from agents.status.metrics import Tally
-from schemas.deliveries import About, Delivery
+from agents.runtime.group_view import GroupView
+from agents.status.metrics import Metrics
+from schemas.deliveries import Delivery, NotificationMeta
 from schemas.ids import key_for
 from schemas.settings import Settings
 from schemas.status import Status, StatusEvent, Why
 from schemas.times import as_datetime
 from schemas.topics import ADDRESS_CHANGES, CHANNEL_TOPICS, DEAD_LETTERS, NOTIFICATION_STATUS, Topic
 from tables.inbox import INBOXES, ROWS
-from tables.notifications import ALLOWANCES, CLAIMS, IN_PROGRESS_TABLES, Allowance, Pending
+from tables.notifications import (
+    FREQUENCY_COUNTERS,
+    IDEMPOTENCY_RECORDS,
+    IN_PROGRESS_TABLES,
+    FrequencyCounters,
+    PendingNotification,
+)
 from tables.table import Table
 from tables.users import USERS, User
 
 T = TypeVar("T")
 
 _MAX_DETAIL = 300
-BULK_TABLES = (INBOXES, ROWS, ALLOWANCES)
+BULK_TABLES = (INBOXES, ROWS, FREQUENCY_COUNTERS)
 """They grow with the number of users, and no code needs them, so urgent agents start without."""
 
 
 @dataclass(frozen=True)
-class Context:
+class Dependencies:
     """What all of a worker's delivery agents share."""
 
     settings: Settings
     controls: Controls
-    outlook: Outlook
-    gateway: Gateway
+    group: GroupView
+    provider_router: ProviderRouter
     quotas: Quotas
-    tally: Tally
+    metrics: Metrics
     public_url: str
     """Empty if nobody outside could reach this deployment."""
     streams: Streams = field(default_factory=Streams)
@@ -51,7 +57,7 @@ class Context:
 class DeliveryAgent(Agent[T]):
     """Works on the partition of the user concerned, whose state all such agents share."""
 
-    tables: Sequence[Table[Any]] = (USERS, CLAIMS, *IN_PROGRESS_TABLES)
+    tables: Sequence[Table[Any]] = (USERS, IDEMPOTENCY_RECORDS, *IN_PROGRESS_TABLES)
     outputs: Sequence[Topic] = (
         NOTIFICATION_STATUS,
         DEAD_LETTERS,
@@ -60,40 +66,40 @@ class DeliveryAgent(Agent[T]):
     )
     batch_size = 500
 
-    def __init__(self, context: Context) -> None:
-        self.context = context
+    def __init__(self, dependencies: Dependencies) -> None:
+        self.dependencies = dependencies
 
 
-class Desk:
+class UnitOfWork:
     """Use it in a `with` block, whose end writes the users and allowances that were changed."""
 
-    def __init__(self, context: Context, batch: Batch) -> None:
-        self.context = context
+    def __init__(self, dependencies: Dependencies, batch: Batch) -> None:
+        self.dependencies = dependencies
         self.batch = batch
         self.now_ms = batch.now_ms
-        self.controls = context.controls
-        self.settings = context.settings.delivery
+        self.controls = dependencies.controls
+        self.settings = dependencies.settings.delivery
         self._now = as_datetime(batch.now_ms)
         self.events: list[StatusEvent] = []
         self._fetched: dict[str, bytes] = {}
         self._users: dict[bytes, User] = {}
         self._changed_users: dict[bytes, User] = {}
-        self._allowances: dict[bytes, Allowance] = {}
+        self._counters: dict[bytes, FrequencyCounters] = {}
 
-    def __enter__(self) -> "Desk":
+    def __enter__(self) -> "UnitOfWork":
         return self
 
     def __exit__(self, *fault: object) -> None:
         batch = self.batch
         if self._changed_users:
             batch.put_all(USERS, self._changed_users)
-        if self._allowances:
-            batch.put_all(ALLOWANCES, self._allowances)
+        if self._counters:
+            batch.put_all(FREQUENCY_COUNTERS, self._counters)
         if self.events:
             for event in self.events:
                 headers = [("traceId", event.trace_id.encode())] if event.trace_id else NO_HEADERS
                 batch.send(NOTIFICATION_STATUS, event.user_id or "", event, headers)
-            batch.after_commit(partial(self.context.tally.count_statuses, self.events))
+            batch.after_commit(partial(self.dependencies.metrics.count_statuses, self.events))
 
     def fetch_users(self, user_ids: Iterable[str]) -> None:
         """Read these in one go. It only saves time: `user` works without it."""
@@ -113,18 +119,20 @@ class Desk:
         key = self._fetched[user_id] = self.user_key(user_id)
         self._users[key] = self._changed_users[key] = user
 
-    def fetch_allowances(self, user_ids: Iterable[str]) -> None:
-        if keys := [key for key in map(self.user_key, user_ids) if key not in self._allowances]:
-            stored = self.batch.load(ALLOWANCES, keys)
-            self._allowances |= {key: stored.get(key) or Allowance() for key in keys}
+    def fetch_counters(self, user_ids: Iterable[str]) -> None:
+        if keys := [key for key in map(self.user_key, user_ids) if key not in self._counters]:
+            stored = self.batch.load(FREQUENCY_COUNTERS, keys)
+            self._counters |= {key: stored.get(key) or FrequencyCounters() for key in keys}
 
-    def allowance(self, user_id: str) -> Allowance:
+    def counters(self, user_id: str) -> FrequencyCounters:
         """Changes to it are kept."""
-        if (key := self.user_key(user_id)) not in self._allowances:
-            self.fetch_allowances([user_id])
-        return self._allowances[key]
+        if (key := self.user_key(user_id)) not in self._counters:
+            self.fetch_counters([user_id])
+        return self._counters[key]
 
-    def report(self, pending: Pending, status: Status, why: Why, detail: str | None = None) -> None:
+    def report(
+        self, pending: PendingNotification, status: Status, why: Why, detail: str | None = None
+    ) -> None:
         """Emit a status of the notification as a whole."""
         pending.events += 1
         event_id = f"{pending.about.id}.{pending.events - 1}"
@@ -150,7 +158,13 @@ class Desk:
         self.events.append(event)
 
     def _emit(
-        self, event_id: str, about: About, status: Status, why: Why, detail: str | None, due_ms: int
+        self,
+        event_id: str,
+        about: NotificationMeta,
+        status: Status,
+        why: Why,
+        detail: str | None,
+        due_ms: int,
     ) -> StatusEvent:
         event = StatusEvent(
             event_id,

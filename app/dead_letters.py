@@ -54,7 +54,7 @@ async def letters(
     """Each letter that is there now, with its bytes. `last` limits the offsets per partition."""
     spans = await reader.extent(cluster, DEAD_LETTERS.name_in(settings))
     if last:
-        spans = {place: span[-last:] for place, span in spans.items()}
+        spans = {tp: span[-last:] for tp, span in spans.items()}
     async with aclosing(reader.read(cluster, spans)) as runs:
         async for _, records, _ in runs:
             for record in records:

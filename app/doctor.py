@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 from msgspec.structs import replace
 
 from agents.controls import Controls
-from agents.delivery.receipt_writer import Switchboard
+from agents.delivery.receipt_writer import ReceiptWriter
 from agents.providers.base import DeliveryError, InDoubt, Provider, RetryLater
 from agents.runtime.futures import together
 from agents.runtime.kafka.audit import inspect_topics
@@ -118,7 +118,7 @@ async def _check_providers(settings: Settings) -> AsyncIterator[Result]:
             yield result
         if len(providers) == len(settings.providers):
             try:
-                Topology(settings, providers, Switchboard(Publisher(settings)), "")
+                Topology(settings, providers, ReceiptWriter(Publisher(settings)), "")
             except BelfryError as error:
                 yield Result("fail", "channels", str(error))
 

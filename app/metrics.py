@@ -15,7 +15,7 @@ from prometheus_client.utils import floatToGoString
 from agents.delivery.breaker import BreakerState
 from agents.runtime.faults import FaultKind
 from agents.runtime.runtime import Runtime
-from agents.status.metrics import LATENCY_BOUNDS_S, Kind, Tally
+from agents.status.metrics import LATENCY_BOUNDS_S, Kind, Metrics
 from app.dashboard.letters import LETTERS
 from app.http.routes import Call, Routes, Services
 from app.stats import ProviderState, provider_states
@@ -41,7 +41,7 @@ async def read_metrics(services: Services, call: Call) -> web.Response:
     """This worker's metrics, in Prometheus's text format."""
     dead_letters_end = await LETTERS.end(services.settings)
     metrics = [
-        *_work(services.agents.tally),
+        *_work(services.agents.metrics),
         *_progress(services.runtime),
         *_providers(provider_states(services)),
         _gauge(
@@ -56,13 +56,13 @@ async def read_metrics(services: Services, call: Call) -> web.Response:
     )
 
 
-def _work(tally: Tally) -> Iterator[Metric]:
-    traffic = tally.traffic.total
+def _work(metrics: Metrics) -> Iterator[Metric]:
+    traffic = metrics.traffic.total
     yield _counter("engagement_events", "Engagement events read.", {(): traffic["events"]})
     yield _counter(
         "aggregated_notifications",
         "Aggregated notifications emitted.",
-        {(reason,): tally.outputs.total[reason] for reason in Reason},
+        {(reason,): metrics.outputs.total[reason] for reason in Reason},
         "reason",
     )
     yield _counter(
@@ -71,14 +71,14 @@ def _work(tally: Tally) -> Iterator[Metric]:
         {(False,): traffic["alerts"], (True,): traffic["silent"]},
         "silent",
     )
-    yield _counter("status_events", "Status events emitted.", tally.statuses.total, *Kind._fields)
+    yield _counter("status_events", "Status events emitted.", metrics.statuses.total, *Kind._fields)
     latency = HistogramMetricFamily(
         "belfry_send_latency_seconds",
         "From submission until a provider accepted the message.",
         labels=["channel", "provider", "priority"],
     )
-    for path, total_s in tally.latency_total_s.items():
-        counts = accumulate(tally.latency.total[path, bucket] for bucket in range(len(_BOUNDS)))
+    for path, total_s in metrics.latency_total_s.items():
+        counts = accumulate(metrics.latency.total[path, bucket] for bucket in range(len(_BOUNDS)))
         latency.add_metric(_labels(path), list(zip(_BOUNDS, counts, strict=True)), total_s)
     yield latency
 
@@ -87,7 +87,7 @@ def _progress(runtime: Runtime) -> Iterator[Metric]:
     gauges = runtime.gauges()
     backlogs = gauges.backlogs.items()
     yield _gauge("ready", "1 while the worker is able to send codes.", {(): runtime.ready})
-    faults = Counter(fault.kind for fault in runtime.outlook.faults.active())
+    faults = Counter(fault.kind for fault in runtime.group.faults.active())
     yield _gauge(
         "faults",
         "What is paused, held or skipped on this worker. The log and /v1/stats give each cause.",
@@ -97,7 +97,7 @@ def _progress(runtime: Runtime) -> Iterator[Metric]:
     yield _counter(
         "skipped_records",
         "Offsets of an input that were gone before they could be read.",
-        {(): runtime.outlook.faults.skipped},
+        {(): runtime.group.faults.skipped},
     )
     yield _gauge(
         "lag_records",

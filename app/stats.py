@@ -8,7 +8,7 @@ from msgspec import Struct, field
 
 from agents.delivery.breaker import BreakerState
 from agents.runtime.faults import Fault
-from agents.status.metrics import Kind, Tally
+from agents.status.metrics import Kind, Metrics
 from app.http.routes import Call, Routes, Services
 from schemas.times import now_ms
 
@@ -80,7 +80,7 @@ async def read_stats(services: Services, call: Call) -> Stats:
 
 
 def own_stats(services: Services) -> Stats:
-    runtime, tally = services.runtime, services.agents.tally
+    runtime, metrics = services.runtime, services.agents.metrics
     gauges = runtime.gauges()
     return Stats(
         runtime.url,
@@ -90,10 +90,10 @@ def own_stats(services: Services) -> Stats:
         gauges.restoring,
         [Queue(name, b.lag, b.held, b.timer_lateness_ms) for name, b in gauges.backlogs.items()],
         provider_states(services),
-        traffic_of(tally),
-        flows_of(tally),
-        dict(tally.hot(now_ms())),
-        runtime.outlook.faults.active(),
+        traffic_of(metrics),
+        flows_of(metrics),
+        dict(metrics.hot(now_ms())),
+        runtime.group.faults.active(),
     )
 
 
@@ -102,40 +102,40 @@ def provider_states(services: Services) -> list[ProviderState]:
     return [
         ProviderState(
             name,
-            outlet.provider.channel,
-            outlet.breaker,
+            dispatcher.provider.channel,
+            dispatcher.breaker,
             agents.controls.pauses_provider(name),
-            outlet.throttled,
-            outlet.in_flight,
-            rate if (rate := outlet.rate) < inf else None,
+            dispatcher.throttled,
+            dispatcher.in_flight,
+            rate if (rate := dispatcher.rate) < inf else None,
         )
-        for name, outlet in agents.gateway.outlets.items()
+        for name, dispatcher in agents.provider_router.dispatchers.items()
     ]
 
 
-def traffic_of(tally: Tally) -> dict[str, Series]:
+def traffic_of(metrics: Metrics) -> dict[str, Series]:
     traffic = defaultdict[str, Series](dict)
-    traffic["outputs"] = {slot: counts.total() for slot, counts in tally.outputs.recent().items()}
-    for slot, counts in tally.traffic.recent().items():
+    traffic["outputs"] = {slot: counts.total() for slot, counts in metrics.outputs.recent().items()}
+    for slot, counts in metrics.traffic.recent().items():
         for name, count in counts.items():
             traffic[name][slot] = count
     return dict(traffic)
 
 
-def flows_of(tally: Tally) -> list[Flow]:
+def flows_of(metrics: Metrics) -> list[Flow]:
     flows: dict[tuple[str, str], Flow] = {}
 
     def flow(channel: str | None, provider: str | None) -> Flow:
         key = channel or "", provider or ""
         return flows.setdefault(key, Flow(*key))
 
-    for slot, statuses in tally.statuses.recent().items():
+    for slot, statuses in metrics.statuses.recent().items():
         for fields, count in statuses.items():
             kind = Kind._make(fields)
             if outcome := _OUTCOMES.get(kind.status):
                 series = flow(kind.channel, kind.provider).outcomes.setdefault(outcome, {})
                 series[slot] = series.get(slot, 0) + count
-    for slot, buckets in tally.latency.recent().items():
+    for slot, buckets in metrics.latency.recent().items():
         for ((channel, provider, _), bucket), count in buckets.items():
             series = flow(channel, provider).latency.setdefault(bucket, {})
             series[slot] = series.get(slot, 0) + count

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 
 from msgspec.structs import replace
 
-from agents.delivery.receipt_writer import Switchboard
+from agents.delivery.receipt_writer import ReceiptWriter
 from agents.runtime.agent import topics_of
 from agents.runtime.kafka.admin import ensure_topics
 from agents.runtime.kafka.cluster import BROKER_ERRORS, Cluster
@@ -21,7 +21,7 @@ from schemas.topics import Topic
 
 def idle_topology(settings: Settings) -> Topology:
     """The agents, to be asked about and never run."""
-    return Topology(replace(settings, channels={}), {}, Switchboard(Publisher(settings)), "")
+    return Topology(replace(settings, channels={}), {}, ReceiptWriter(Publisher(settings)), "")
 
 
 def needed_topics(settings: Settings) -> list[Topic]:

@@ -9,7 +9,7 @@ from typing import Any, cast
 
 import uvloop
 
-from agents.delivery.receipt_writer import Switchboard
+from agents.delivery.receipt_writer import ReceiptWriter
 from agents.providers.sandbox import Sandbox
 from agents.runtime.app import RuntimeService, Worker, create_app
 from agents.runtime.kafka.publisher import Publisher
@@ -62,14 +62,14 @@ async def _serve(settings: Settings, companions: tuple[Companion, ...], local: b
     check_port(settings.http)
     async with AsyncExitStack() as cleanup:
         publisher = await cleanup.enter_async_context(Publisher(settings))
-        sandbox, switchboard = Sandbox() if local else None, Switchboard(publisher)
+        sandbox, receipt_writer = Sandbox() if local else None, ReceiptWriter(publisher)
         providers = await cleanup.enter_async_context(open_providers(settings, sandbox))
         # Only on one's own machine can a reader follow a link to the worker's own address.
         links = public_url(settings.http) if local or settings.http.public_url else ""
-        agents = Topology(settings, providers, switchboard, links)
+        agents = Topology(settings, providers, receipt_writer, links)
         if sandbox:
-            agents.context.on_erased.append(sandbox.forget)
-        runtime = Runtime(settings, agents.agents, agents.outlook, own_url(settings.http))
+            agents.dependencies.on_erased.append(sandbox.forget)
+        runtime = Runtime(settings, agents.agents, agents.group, own_url(settings.http))
         keys = Keys(
             settings.callers, agents.controls, open_to_this_machine=local and not settings.callers
         )
@@ -79,7 +79,7 @@ async def _serve(settings: Settings, companions: tuple[Companion, ...], local: b
             services.prepared.set()
         # The partitions are handed over first, so nobody waits for the calls but this process.
         longest_ms = max((each.timeout for each in settings.providers.values()), default=0)
-        cleanup.push_async_callback(switchboard.drain, longest_ms / 1000 + _REPORTING_S)
+        cleanup.push_async_callback(receipt_writer.drain, longest_ms / 1000 + _REPORTING_S)
 
         service = RuntimeService(runtime)
         app = create_app(settings, runtime, service, handler_args=connection_options(settings.http))
@@ -90,7 +90,7 @@ async def _serve(settings: Settings, companions: tuple[Companion, ...], local: b
         tune_for_batches()
 
         assert service.running
-        service.running.add_done_callback(lambda _: agents.gateway.close())
+        service.running.add_done_callback(lambda _: agents.provider_router.close())
         tasks = {service.running, *(asyncio.ensure_future(each(services)) for each in companions)}
         for task in tasks - {service.running}:
             cleanup.callback(task.cancel)

@@ -9,7 +9,7 @@ from schemas.status import Why
 from schemas.stored import Part, Stored
 
 
-class About(Part):
+class NotificationMeta(Part):
     """The facts of a notification that each of its status events repeats."""
 
     id: str
@@ -42,7 +42,7 @@ class Delivery(Stored):
     """One message to one address."""
 
     id: str
-    about: About
+    about: NotificationMeta
     channel: Channel
     address: str
     content: Content | None

@@ -18,7 +18,7 @@ _PREFIX_BYTES = 12
 # Lets a window that was open during an outage still be flushed afterwards.
 _RETENTION_SLACK_MS = 3 * DAY_MS
 
-Deed = tuple[int, int]
+ActorEvent = tuple[int, int]
 """An event's time, and a hash of its id whose lowest bit is 1 for `add`."""
 
 
@@ -26,19 +26,19 @@ class Person(Stored):
     """One actor in one group. The defaults describe someone who has just been counted."""
 
     name: str | None
-    deeds: list[Deed]
+    actor_events: list[ActorEvent]
     """Their last few events, oldest first."""
     round: int = 0
-    """The group's round that `news` and `told` refer to."""
+    """The group's round that `news` and `counted_at_last_emit` refer to."""
     first_round: int | None = 0
     """The round in which they were first counted, if ever."""
     live: int = 1
     """Their events that still stand. They are counted while there is one."""
     news: int = 1
-    told: bool = False
+    counted_at_last_emit: bool = False
     """Whether they were counted when the round began."""
     folded: int = 0
-    """Events that still stood among those too old to be in `deeds`."""
+    """Events that still stood among those too old to be in `actor_events`."""
 
 
 class Group(Stored):
@@ -50,7 +50,7 @@ class Group(Stored):
     ends_ms: int
     version: int
     people: dict[str, bytes]
-    """The first few people, encoded, in order of arrival. A `Roster` fetches the others."""
+    """The first few people, encoded, in order of arrival. A `ActorStore` fetches the others."""
     recent: list[str]
     """The ids of the last few people to add something, oldest first."""
     preview: str | None = None
@@ -62,11 +62,11 @@ class Group(Stored):
     opened_ms: int = 0
     closes_ms: int = 0
     """Zero while the group is idle."""
-    most_told: int = 0
+    highest_emitted: int = 0
     """The highest count in any output of this life."""
     news: int = 0
     """Events in this round that are worth an alert."""
-    drift: int = 0
+    changed_actors: int = 0
     """People who came or left in this round."""
     last_batch_ms: int = 0
     overflow: bytes = b""
@@ -129,7 +129,7 @@ def split_person_key(key: bytes) -> tuple[bytes, str]:
     return key[:_PREFIX_BYTES], key[_PREFIX_BYTES:].decode()
 
 
-class Roster:
+class ActorStore:
     """Moves people between their groups and the people table, within one batch."""
 
     def __init__(self, state: State, table: Table[Person]) -> None:

@@ -6,7 +6,7 @@ from msgspec import field
 from xxhash import xxh3_64_digest
 
 from schemas.content import Channel, Priority
-from schemas.deliveries import About, Delivery, StartMark
+from schemas.deliveries import Delivery, NotificationMeta, StartMark
 from schemas.ids import ID_LENGTH, id_key
 from schemas.status import Why
 from schemas.stored import Part, Stored
@@ -18,7 +18,7 @@ from tables.timers import Timers, timer_table
 IDEMPOTENCY_MS = DAY_MS
 
 
-class Claim(Stored):
+class IdempotencyRecord(Stored):
     """The first use of an idempotency key."""
 
     notification_id: str
@@ -40,13 +40,13 @@ class Turn(Part):
 
     at_ms: int
     ordered_ms: int
-    """When the operator set that rate. A later order deals the turns again."""
+    """When the operator set that rate. A later order gives out new turns."""
 
 
-class Pending(Stored):
+class PendingNotification(Stored):
     """A notification that the router is to look at again."""
 
-    about: About
+    about: NotificationMeta
     request: bytes = b""
     """JSON. While falling back, its `channels` are those that are left."""
     stage: Stage = "route"
@@ -73,7 +73,7 @@ class Digest(Stored):
     """The newest of the held notifications, oldest first."""
 
 
-class Allowance(Stored):
+class FrequencyCounters(Stored):
     """What a user has had lately, for the frequency caps."""
 
     marketing: dict[Channel, dict[str, int]] = field(default_factory=dict)
@@ -93,11 +93,11 @@ class Pace(Stored):
     ordered_ms: int
 
 
-CLAIMS = Table("idempotency-keys", Claim, 2 * IDEMPOTENCY_MS)
-PENDING = Table("pending", Pending)
+IDEMPOTENCY_RECORDS = Table("idempotency-keys", IdempotencyRecord, 2 * IDEMPOTENCY_MS)
+PENDING = Table("pending", PendingNotification)
 DIGESTS = Table("digests", Digest)
 DELIVERIES = Table("deliveries", Delivery)
-ALLOWANCES = Table("allowances", Allowance, 2 * DAY_MS)
+FREQUENCY_COUNTERS = Table("allowances", FrequencyCounters, 2 * DAY_MS)
 MARKS = Table("marks", Mark, QUEUE_RETENTION_MS + DAY_MS)
 PACES = Table("campaign-paces", Pace, 30 * DAY_MS)
 START_MARKS = Table("start-marks", StartMark, 2 * DAY_MS)

@@ -35,7 +35,9 @@ class User(Stored):
     channels: dict[Channel, bool] = field(default_factory=dict)
     categories: dict[str, bool] = field(default_factory=dict)
     quiet: Quiet | None = None
-    barred: dict[Channel, Literal["unchecked"] | SuppressionReason] = field(default_factory=dict)
+    suppressions: dict[Channel, Literal["unchecked"] | SuppressionReason] = field(
+        default_factory=dict
+    )
     """What the address table has said, or has yet to say, of the email and the phone."""
     erased: bool = False
     """Then it holds only `erased_ms`, and stays so that late records cannot recreate the user."""

@@ -1,4 +1,4 @@
-"""Engagement events in, grouped notifications out."""
+"""Folds engagement events into their groups, and emits each group's updates."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Set
@@ -11,7 +11,7 @@ from agents.aggregation.windows import Policy
 from agents.controls import Controls
 from agents.runtime.agent import EVERYWHERE, Agent
 from agents.runtime.batch import Batch
-from agents.status.metrics import Tally
+from agents.status.metrics import Metrics
 from agents.users.erasure import scrub
 from schemas.engagement import (
     Aggregated,
@@ -29,10 +29,10 @@ from schemas.times import DAY_MS, MINUTE_MS, epoch_ms
 from schemas.topics import AGGREGATED_NOTIFICATIONS, ENGAGEMENT_EVENTS
 from tables.groups import (
     WINDOWS,
+    ActorStore,
     Deletion,
     Group,
     GroupTables,
-    Roster,
     entity_prefix,
     group_key,
     group_keys,
@@ -58,14 +58,14 @@ class Aggregate(Agent[Engagement]):
         self,
         settings: AggregationSettings,
         controls: Controls | None = None,
-        tally: Tally | None = None,
+        metrics: Metrics | None = None,
         deadline_ms: int = DAY_MS,
     ) -> None:
         """News that reached Kafka more than `deadline_ms` ago is marked as late."""
         self._controls = controls or Controls()
         self._erased = self._controls.erased
         self._deadline_ms = deadline_ms
-        self._tally = tally or Tally()
+        self._metrics = metrics or Metrics()
         self._life_ms = settings.life
         self._policy = cache(partial(Policy.of, settings))
         self.stored = GroupTables(settings.life)
@@ -103,7 +103,7 @@ class Aggregate(Agent[Engagement]):
             for key in self._fold(batch, {key: events[key] for key in some}, late, emit):
                 events.pop(key, None)
         busy = {aggregation_key(own[0]): len(own) for own in sorted(events.values(), key=len)[-3:]}
-        batch.after_commit(partial(self._tally.count_engagement, len(items), busy, batch.now_ms))
+        batch.after_commit(partial(self._metrics.count_engagement, len(items), busy, batch.now_ms))
 
     def on_timers(self, batch: Batch, keys: list[bytes]) -> None:
         emit = self.emitter(batch)
@@ -113,7 +113,7 @@ class Aggregate(Agent[Engagement]):
             self._close(batch, some, emit)
 
     def window(self, batch: Batch, key: str) -> Window:
-        return summary.window(self._find(batch, key), Roster(batch, self.stored.people))
+        return summary.window(self._find(batch, key), ActorStore(batch, self.stored.people))
 
     def flush(self, batch: Batch, key: str) -> Aggregated | None:
         """Emit what the group's window holds, if anything, without waiting for its end."""
@@ -127,13 +127,15 @@ class Aggregate(Agent[Engagement]):
         self, batch: Batch, events: dict[bytes, list[Engagement]], late: Set[bytes], emit: Emit
     ) -> list[bytes]:
         """Returns the keys of the groups whose entity is gone."""
-        roster, now_ms = Roster(batch, self.stored.people), batch.now_ms
+        actor_store, now_ms = ActorStore(batch, self.stored.people), batch.now_ms
         groups = batch.load(self.stored.groups, events)
         suspects = events.keys() if self._is_deleting(batch) else events.keys() - groups.keys()
         for key in (unwanted := self._deleted(batch, suspects)):
             del events[key]
             groups.pop(key, None)
-        roster.gather([(group, events[key]) for key, group in groups.items() if group.overflow])
+        actor_store.gather(
+            [(group, events[key]) for key, group in groups.items() if group.overflow]
+        )
         for key, own in events.items():
             policy, group = self._policy(own[0].event_type), groups.get(key)
             if group is None:
@@ -147,7 +149,7 @@ class Aggregate(Agent[Engagement]):
             windows.fold(group, own, policy, now_ms, emit)
             if group.closes_ms != was_open and group.closes_ms:
                 batch.wake(WINDOWS, group.closes_ms, key)
-        roster.spill(groups.values())
+        actor_store.spill(groups.values())
         batch.put_all(self.stored.groups, groups)
         return unwanted
 
@@ -198,14 +200,14 @@ class Aggregate(Agent[Engagement]):
 
     def emitter(self, batch: Batch) -> Emit:
         """A function that emits a group as it stands, if it is given a reason to."""
-        roster, reasons = Roster(batch, self.stored.people), list[Reason]()
-        batch.after_commit(partial(self._tally.outputs.update, reasons))
+        actor_store, reasons = ActorStore(batch, self.stored.people), list[Reason]()
+        batch.after_commit(partial(self._metrics.outputs.update, reasons))
 
         def emit(group: Group, reason: Reason | None) -> Aggregated | None:
             if reason is None:
                 return None
             template = self._policy(group.event_type).template
-            output = summary.notification(group, reason, template, roster)
+            output = summary.notification(group, reason, template, actor_store)
             if self._erased:  # The sweep may not have reached this group yet.
                 output.data_by = scrub(output.params, output.actors, output.data_by, self._erased)
                 output.reason = reason if output.params.count else Reason.WITHDRAWN

@@ -53,7 +53,7 @@ def window(group: Group, members: Members) -> Window:
         recent_actors=recent,
         window_opened_at=rfc3339(group.opened_ms) if group.closes_ms else None,
         window_expires_at=rfc3339(group.closes_ms) if group.closes_ms else None,
-        first_event_delivered=group.most_told > 0,
+        first_event_delivered=group.highest_emitted > 0,
         last_batch_sent_at=rfc3339(group.last_batch_ms) if group.last_batch_ms else None,
     )
 

@@ -1,15 +1,15 @@
-"""When a group speaks: its first event, its thresholds and the end of each window."""
+"""When a group emits an update: at its first event, at a threshold and at each window's end."""
 
 from collections.abc import Callable
 
 import msgspec
 from xxhash import xxh32_intdigest
 
-from agents.aggregation.counting import record_deed
+from agents.aggregation.counting import record_event
 from schemas.engagement import Engagement, Reason
 from schemas.settings import BUILT_IN_TYPES, AggregationSettings, EventTypeSettings
 from schemas.times import epoch_ms
-from tables.groups import Deed, Group, Person, decode_person, encode_person
+from tables.groups import ActorEvent, Group, Person, decode_person, encode_person
 
 RECENT_ACTORS = 3
 
@@ -71,15 +71,15 @@ def fold(
         at_ms = epoch_ms(event.timestamp)
         if at_ms > now_ms:
             at_ms = now_ms
-        deed = (at_ms, xxh32_intdigest(event.event_id.encode()) & ~1 | adds)
+        actor_event = (at_ms, xxh32_intdigest(event.event_id.encode()) & ~1 | adds)
         if adds and actor_id not in people:  # Nearly every event; `_revisit` would give the same.
             people[actor_id] = encode_person(
-                Person(event.actor_name, [deed], group.round, group.round)
+                Person(event.actor_name, [actor_event], group.round, group.round)
             )
             group.count += 1
             group.news += 1
-            group.drift += 1
-        elif person := _revisit(group, event, deed, policy):
+            group.changed_actors += 1
+        elif person := _revisit(group, event, actor_event, policy):
             adds = adds and person.live > 0
         else:
             continue
@@ -100,20 +100,22 @@ def fold(
                 emit(group, reason)
         elif (
             group.count in policy.thresholds
-            and group.count > group.most_told
+            and group.count > group.highest_emitted
             and (reason := flush(group, Reason.THRESHOLD_REACHED, now_ms))
         ):
             emit(group, reason)
 
 
-def _revisit(group: Group, event: Engagement, deed: Deed, policy: Policy) -> Person | None:
+def _revisit(
+    group: Group, event: Engagement, actor_event: ActorEvent, policy: Policy
+) -> Person | None:
     """Apply a removal, or an event of someone already known. None if it was a redelivery."""
     actor_id, adds = event.actor_id, event.action == "add"
     known = group.people.get(actor_id)
     person = decode_person(known) if known else Person(None, [], group.round, None, live=0, news=0)
-    if not record_deed(group, person, deed, policy.repeats_are_news):
+    if not record_event(group, person, actor_event, policy.repeats_are_news):
         return None
-    if event.actor_name and (person.deeds[-1] == deed or not person.name):
+    if event.actor_name and (person.actor_events[-1] == actor_event or not person.name):
         person.name = event.actor_name
     if actor_id in group.recent and (adds or not person.live):
         group.recent.remove(actor_id)
@@ -136,27 +138,29 @@ def close_window(group: Group, policy: Policy, now_ms: int) -> Reason | None:
 
 def flush(group: Group, occasion: Reason, now_ms: int) -> Reason | None:
     """If the group has changed since its last output, start a new round and say why."""
-    if not (group.news or group.drift):
+    if not (group.news or group.changed_actors):
         return None
-    if not group.most_told:
+    if not group.highest_emitted:
         reason = Reason.FIRST
     else:
         reason = occasion if group.news else Reason.CORRECTED if group.count else Reason.WITHDRAWN
         group.last_batch_ms = now_ms
     group.round += 1
-    group.news = group.drift = 0
-    if group.count > group.most_told:
-        group.most_told = group.count
+    group.news = group.changed_actors = 0
+    if group.count > group.highest_emitted:
+        group.highest_emitted = group.count
     _next_version(group, now_ms)
     return reason
 
 
 def correct(group: Group, now_ms: int) -> Reason | None:
     """Say at once that someone has been erased. Any news still waits for its window."""
-    if not group.most_told:
+    if not group.highest_emitted:
         return None
     if group.news:
-        group.drift += 1  # The newcomers are now on show, so it matters if they leave again.
+        group.changed_actors += (
+            1  # The newcomers are now on show, so it matters if they leave again.
+        )
     if group.news or not (reason := flush(group, Reason.CORRECTED, now_ms)):
         _next_version(group, now_ms)
         reason = Reason.CORRECTED if group.count else Reason.WITHDRAWN
@@ -170,7 +174,7 @@ def withdraw(group: Group, now_ms: int) -> Reason | None:
     group.count = 0
     group.preview = group.data = group.data_by = None
     _next_version(group, now_ms)
-    return Reason.WITHDRAWN if group.most_told else None
+    return Reason.WITHDRAWN if group.highest_emitted else None
 
 
 def _next_window(group: Group, policy: Policy, now_ms: int) -> None:

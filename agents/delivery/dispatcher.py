@@ -1,4 +1,4 @@
-"""One provider, with the calls that are waiting for it, its budget and its breaker.
+"""Queues one provider's calls, and makes them within its rate limit and circuit breaker.
 
 An intent is committed well ahead of its call, so after a crash it cannot say whether the call was
 made. A call that must not be repeated therefore starts only once Kafka has a start mark that names
@@ -13,9 +13,9 @@ from typing import Any, NamedTuple, Protocol, get_args
 
 from agents.delivery.breaker import Breaker, BreakerState
 from agents.delivery.outcomes import receipt_for
-from agents.delivery.rate_limiter import Budget
+from agents.delivery.rate_limiter import RateLimiter
 from agents.providers import base
-from agents.runtime.group_view import Outlook
+from agents.runtime.group_view import GroupView
 from schemas.content import Priority
 from schemas.deliveries import Receipt, StartMark
 from schemas.providers import CommonSettings
@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 MAX_IN_FLIGHT = 1000
 QUEUE_S = 0.25
 """How much of the provider's rate is committed ahead of its calls."""
-QUEUE_PATIENCE_MS = 3000
+QUEUE_TIMEOUT_MS = 3000
 """A call that has not started this long after its commit is handed back."""
 MAX_UNWRITTEN = 40
 """The most calls that are marked and not yet written to the provider: what a crash can lose."""
@@ -36,7 +36,7 @@ _RECHECK_MS, _CONNECTING_MS = 200, 2
 _VERDICTS_WEIGHED = 20
 
 
-class Host(Protocol):
+class CallRunner(Protocol):
     """The event loop, or the simulator's stand-in for it."""
 
     def now_ms(self) -> int: ...
@@ -53,7 +53,7 @@ class Host(Protocol):
         """Whether outcomes are known here that may not have reached their topic."""
 
 
-class Call(NamedTuple):
+class ProviderCall(NamedTuple):
     message: base.Message
     partition: int
     start_by_ms: int
@@ -62,14 +62,14 @@ class Call(NamedTuple):
     needs_mark: bool
 
 
-class Outlet:
+class ProviderDispatcher:
     def __init__(
         self,
         name: str,
         provider: base.Provider,
         settings: CommonSettings,
-        host: Host,
-        outlook: Outlook,
+        runner: CallRunner,
+        group: GroupView,
         is_paused: Callable[[str], bool],
         max_sockets: int = MAX_IN_FLIGHT,
     ) -> None:
@@ -82,14 +82,14 @@ class Outlet:
         """Calls that have a place, whether or not their intent is committed yet."""
         self.closing = False
         self._breaker = Breaker()
-        self._budget = Budget(settings.rate_per_second, lambda: outlook.share)
+        self._rate_limiter = RateLimiter(settings.rate_per_second, lambda: group.share)
         self._after_start_ms = settings.timeout + _REPORTING_MS
         self._concurrency = min(getattr(settings, "connections", MAX_IN_FLIGHT), max_sockets)
-        self._host = host
-        self._clock = host.monotonic_ms
-        self._outlook = outlook
+        self._runner = runner
+        self._clock = runner.monotonic_ms
+        self._group = group
         self._is_paused = is_paused
-        self._queues = {priority: deque[Call]() for priority in self.waiting}
+        self._queues = {priority: deque[ProviderCall]() for priority in self.waiting}
         self._is_marking = False
         self._alarm_ms = 0
         self._answered_ms = 0
@@ -102,11 +102,11 @@ class Outlet:
     @property
     def rate(self) -> float:
         """The calls a second that this worker may make now."""
-        return self._budget.rate(self._clock())
+        return self._rate_limiter.rate(self._clock())
 
     @property
     def throttled(self) -> bool:
-        return self._clock() < self._budget.held_until_ms
+        return self._clock() < self._rate_limiter.held_until_ms
 
     @property
     def resting(self) -> bool:
@@ -116,34 +116,34 @@ class Outlet:
     @property
     def stalled(self) -> bool:
         """Many calls and no answers. The breaker would only hear of it when they time out."""
-        patience_ms = _STALL_MS + self._outlook.commit_ms
-        return self.in_flight >= _STALL_CALLS and self._clock() - self._answered_ms > patience_ms
+        timeout_ms = _STALL_MS + self._group.commit_ms
+        return self.in_flight >= _STALL_CALLS and self._clock() - self._answered_ms > timeout_ms
 
-    def room(self, priority: Priority) -> int:
+    def capacity(self, priority: Priority) -> int:
         depth = min(self.rate * QUEUE_S + 1, 4 * self._concurrency, MAX_IN_FLIGHT)
         return max(0, int(depth) - self.waiting[priority])
 
     def reserve(
         self, message: base.Message, partition: int, now_ms: int, *, needs_mark: bool
-    ) -> Call:
+    ) -> ProviderCall:
         """Hold a place for a call. Its lease allows for its own commit, and for the one before."""
-        commits_ms = 2 * self._outlook.commit_ms
-        start_by_ms = now_ms + commits_ms + QUEUE_PATIENCE_MS + int(2000 / self.rate)
-        lease_ms = start_by_ms + self._after_start_ms + self._outlook.commit_ms
+        commits_ms = 2 * self._group.commit_ms
+        start_by_ms = now_ms + commits_ms + QUEUE_TIMEOUT_MS + int(2000 / self.rate)
+        lease_ms = start_by_ms + self._after_start_ms + self._group.commit_ms
         if is_probe := self.breaker != "closed":
             self._breaker.probe(self._clock() + lease_ms - now_ms)
         self.waiting[message.priority] += 1
         start_by_ms = min(start_by_ms, message.deadline_ms)
-        return Call(message, partition, start_by_ms, lease_ms, is_probe, needs_mark)
+        return ProviderCall(message, partition, start_by_ms, lease_ms, is_probe, needs_mark)
 
-    def release(self, calls: list[Call]) -> None:
+    def release(self, calls: list[ProviderCall]) -> None:
         """Their intent was never committed."""
         for call in calls:
             self.waiting[call.message.priority] -= 1
             if call.is_probe:
                 self._breaker.probe(0)
 
-    def submit(self, calls: list[Call]) -> None:
+    def submit(self, calls: list[ProviderCall]) -> None:
         """Their intent is committed."""
         for call in calls:
             self._queues[call.message.priority].append(call)
@@ -159,36 +159,36 @@ class Outlet:
             self._log_if_opened(was_closed, receipt.code)
 
     def start_calls(self) -> None:
-        unmarked: list[Call] = []
-        room = 0 if self._is_marking else MAX_UNWRITTEN - self.provider.unwritten
-        while call := self._next_call(may_mark=len(unmarked) < room):
+        unmarked: list[ProviderCall] = []
+        capacity = 0 if self._is_marking else MAX_UNWRITTEN - self.provider.unwritten
+        while call := self._next_call(may_mark=len(unmarked) < capacity):
             if call.needs_mark:
                 unmarked.append(call)
             else:
-                self._host.spawn(self._work(call))
+                self._runner.spawn(self._work(call))
         if unmarked:
             self._is_marking = True
-            self._host.mark(_start_marks(unmarked), partial(self._on_marked, unmarked))
-        elif room <= 0 and not self._is_marking:
+            self._runner.mark(_start_marks(unmarked), partial(self._on_marked, unmarked))
+        elif capacity <= 0 and not self._is_marking:
             self._wake_in(_CONNECTING_MS, self._clock())
 
-    def _on_marked(self, calls: list[Call], is_written: bool) -> None:
+    def _on_marked(self, calls: list[ProviderCall], is_written: bool) -> None:
         for call in calls:
             # Past this time, its owner may already have looked for the mark and found none.
-            if is_written and self._host.now_ms() <= call.start_by_ms:
-                self._host.spawn(self._work(call))
+            if is_written and self._runner.now_ms() <= call.start_by_ms:
+                self._runner.spawn(self._work(call))
             else:
                 self.in_flight -= 1
                 self.waiting[call.message.priority] += 1
                 self._hand_back(call)
-        self._host.spawn(self._mark_next())
+        self._runner.spawn(self._mark_next())
 
     async def _mark_next(self) -> None:
         """As a task, it runs only once the calls before it have begun, and so can be counted."""
         self._is_marking = False
         self.start_calls()
 
-    def _next_call(self, *, may_mark: bool) -> Call | None:
+    def _next_call(self, *, may_mark: bool) -> ProviderCall | None:
         wait_ms = 0  # Once a class must wait, so must the lower ones.
         for priority, queue in self._queues.items():
             while queue:
@@ -196,13 +196,15 @@ class Outlet:
                 if call.needs_mark and not may_mark:
                     break
                 is_barred = not call.is_probe and self.breaker != "closed"
-                if self._host.now_ms() > call.start_by_ms or is_barred or self.resting:
+                if self._runner.now_ms() > call.start_by_ms or is_barred or self.resting:
                     self._hand_back(queue.popleft())
                     continue
                 now_ms = self._clock()
                 is_full = self.in_flight >= self._concurrency * (1 if urgent else 0.9)
                 if not wait_ms:
-                    wait_ms = _RECHECK_MS if is_full else self._budget.take(now_ms, urgent=urgent)
+                    wait_ms = (
+                        _RECHECK_MS if is_full else self._rate_limiter.take(now_ms, urgent=urgent)
+                    )
                 if wait_ms:
                     self._wake_in(min(wait_ms, _RECHECK_MS), now_ms)
                     break
@@ -213,21 +215,21 @@ class Outlet:
                 return queue.popleft()
         return None
 
-    def _hand_back(self, call: Call) -> None:
+    def _hand_back(self, call: ProviderCall) -> None:
         self.release([call])
         message = call.message
-        self._host.report(Receipt(message.delivery_id, message.attempt, self.name, "not_called"))
+        self._runner.report(Receipt(message.delivery_id, message.attempt, self.name, "not_called"))
 
     def _wake_in(self, delay_ms: int, now_ms: int) -> None:
         if not now_ms < self._alarm_ms <= now_ms + delay_ms:
             self._alarm_ms = now_ms + delay_ms
-            self._host.later(delay_ms, self._on_alarm)
+            self._runner.later(delay_ms, self._on_alarm)
 
     def _on_alarm(self) -> None:
         self._alarm_ms = 0
         self.start_calls()
 
-    async def _work(self, call: Call | None) -> None:
+    async def _work(self, call: ProviderCall | None) -> None:
         while call:  # One task makes many calls, since starting a task costs.
             message, message_id = call.message, None
             error: base.DeliveryError | None = None
@@ -239,7 +241,7 @@ class Outlet:
                 log.error("The provider %s raised %s", self.name, type(fault).__name__)
                 error = base.InDoubt("internal_error")
             error = self._learn_from(call, error)
-            self._host.report(
+            self._runner.report(
                 receipt_for(
                     message.delivery_id, message.attempt, self.name, error or "sent", message_id
                 )
@@ -250,7 +252,7 @@ class Outlet:
             self.start_calls()
 
     def _learn_from(
-        self, call: Call, error: base.DeliveryError | None
+        self, call: ProviderCall, error: base.DeliveryError | None
     ) -> base.DeliveryError | None:
         now_ms = self._clock()
         if not isinstance(error, base.InDoubt):
@@ -265,7 +267,7 @@ class Outlet:
                 self._verdicts.append(False)
             error = error if is_believable else base.BadCredentials(error.code)
         if isinstance(error, base.Throttled):
-            self._budget.throttled(error.after_ms, now_ms)
+            self._rate_limiter.throttled(error.after_ms, now_ms)
         if type(error) in (base.RetryLater, base.BadCredentials, base.InDoubt):
             was_closed = self.breaker == "closed"
             self._breaker.failed(call.message.delivery_id, now_ms, was_probe=call.is_probe)
@@ -279,7 +281,7 @@ class Outlet:
             log.error("Resting the provider %s, which keeps failing: %s", self.name, code)
 
 
-def _start_marks(calls: list[Call]) -> list[tuple[int, StartMark]]:
+def _start_marks(calls: list[ProviderCall]) -> list[tuple[int, StartMark]]:
     ids = defaultdict[tuple[int, int], list[str]](list)
     for call in calls:
         ids[call.partition, call.lease_ms].append(call.message.delivery_id)

@@ -1,8 +1,8 @@
-"""How a delivery waits, and how it ends."""
+"""Puts a delivery off until later, or ends it with a status and perhaps a dead letter."""
 
 from agents.delivery import letters
 from agents.routing import fallback
-from agents.unit_of_work import Desk
+from agents.unit_of_work import UnitOfWork
 from schemas.deliveries import Delivery
 from schemas.ids import id_key
 from schemas.status import Status, Why
@@ -10,7 +10,7 @@ from tables.notifications import DELIVERIES, SEND_TIMERS
 
 
 def wait(
-    desk: Desk, delivery: Delivery, due_ms: int, why: Why | None, detail: str | None = None
+    uow: UnitOfWork, delivery: Delivery, due_ms: int, why: Why | None, detail: str | None = None
 ) -> None:
     """Have the sender look again at `due_ms`. The same reason twice running is reported once."""
     key, is_news = id_key(delivery.id), why is not None and why != delivery.waiting_for
@@ -19,43 +19,43 @@ def wait(
         delivery.state, delivery.due_ms = "waiting", min(due_ms, delivery.deadline_ms)
         if why and is_news:
             delivery.waiting_for = why
-            desk.report_delivery(delivery, "deferred", why, detail)
-        desk.batch.put(DELIVERIES, key, delivery)
+            uow.report_delivery(delivery, "deferred", why, detail)
+        uow.batch.put(DELIVERIES, key, delivery)
     timers = SEND_TIMERS[delivery.channel, delivery.about.priority]
-    desk.batch.wake(timers, min(due_ms, delivery.deadline_ms), key)
+    uow.batch.wake(timers, min(due_ms, delivery.deadline_ms), key)
 
 
 def conclude(
-    desk: Desk, delivery: Delivery, status: Status, why: Why, detail: str | None = None
+    uow: UnitOfWork, delivery: Delivery, status: Status, why: Why, detail: str | None = None
 ) -> None:
-    desk.report_delivery(delivery, status, why, detail)
-    close(desk, delivery, has_failed=status in ("failed", "bounced", "suppressed"))
+    uow.report_delivery(delivery, status, why, detail)
+    close(uow, delivery, has_failed=status in ("failed", "bounced", "suppressed"))
 
 
-def close(desk: Desk, delivery: Delivery, *, has_failed: bool = False) -> None:
+def close(uow: UnitOfWork, delivery: Delivery, *, has_failed: bool = False) -> None:
     if delivery.state != "queued":
-        desk.batch.delete(DELIVERIES, id_key(delivery.id))
+        uow.batch.delete(DELIVERIES, id_key(delivery.id))
     if delivery.has_fallback:
-        fallback.note_end(desk, delivery, has_failed=has_failed)
+        fallback.note_end(uow, delivery, has_failed=has_failed)
 
 
-def run_out(desk: Desk, delivery: Delivery) -> None:
+def run_out(uow: UnitOfWork, delivery: Delivery) -> None:
     """Its deadline has passed."""
     if not delivery.has_ttl:
-        give_up(desk, delivery, "failed", "deadline_passed")
+        give_up(uow, delivery, "failed", "deadline_passed")
     elif delivery.errors:
-        give_up(desk, delivery, "expired", "ttl_passed")
+        give_up(uow, delivery, "expired", "ttl_passed")
     else:
-        conclude(desk, delivery, "expired", "ttl_passed")
+        conclude(uow, delivery, "expired", "ttl_passed")
 
 
 def give_up(
-    desk: Desk, delivery: Delivery, status: Status, why: Why, detail: str | None = None
+    uow: UnitOfWork, delivery: Delivery, status: Status, why: Why, detail: str | None = None
 ) -> None:
     """End it with a dead letter, unless another channel is to take over."""
-    is_lost = status != "failed" or fallback.is_last_resort(desk, delivery)
+    is_lost = status != "failed" or fallback.is_last_resort(uow, delivery)
     conclude(
-        desk, delivery, status, why, detail or (delivery.errors[-1][1] if delivery.errors else None)
+        uow, delivery, status, why, detail or (delivery.errors[-1][1] if delivery.errors else None)
     )
     if is_lost:
-        letters.for_delivery(desk, delivery, why)
+        letters.for_delivery(uow, delivery, why)

@@ -4,73 +4,80 @@ from collections.abc import Iterable, Mapping
 from functools import cache
 from math import inf
 
-from agents.delivery.dispatcher import Host, Outlet
+from agents.delivery.dispatcher import CallRunner, ProviderDispatcher
 from schemas.content import PROVIDER_CHANNELS, Channel, Platform, Priority
 from schemas.deliveries import Delivery
 from schemas.errors import BelfryError
 from schemas.settings import ChannelSettings
 
 
-class Gateway:
+class ProviderRouter:
     def __init__(
-        self, outlets: Iterable[Outlet], channels: Mapping[Channel, ChannelSettings], host: Host
+        self,
+        dispatchers: Iterable[ProviderDispatcher],
+        channels: Mapping[Channel, ChannelSettings],
+        runner: CallRunner,
     ) -> None:
-        self.outlets = {outlet.name: outlet for outlet in outlets}
-        self.host = host
+        self.dispatchers = {dispatcher.name: dispatcher for dispatcher in dispatchers}
+        self.runner = runner
         self._by_channel = {
             channel: self._in_order(channel, channels.get(channel, ChannelSettings()).providers)
             for channel in PROVIDER_CHANNELS
         }
         self.routes = cache(self._routes)
 
-    def choose(self, delivery: Delivery, priority: Priority) -> Outlet | None:
+    def choose(self, delivery: Delivery, priority: Priority) -> ProviderDispatcher | None:
         """The best provider that may be called. It may still have no room."""
         second_best = None
-        for outlet in self.routes(delivery.channel, delivery.platform, delivery.country):
-            if outlet.resting or outlet.breaker == "open":
+        for dispatcher in self.routes(delivery.channel, delivery.platform, delivery.country):
+            if dispatcher.resting or dispatcher.breaker == "open":
                 continue
-            if outlet.stalled:
+            if dispatcher.stalled:
                 # A call to it will probably end in doubt, which only a repeatable one can risk.
-                second_best = second_best or (outlet if priority == "transactional" else None)
-            elif delivery.errors and outlet.name == delivery.provider:
-                second_best = outlet
+                second_best = second_best or (dispatcher if priority == "transactional" else None)
+            elif delivery.errors and dispatcher.name == delivery.provider:
+                second_best = dispatcher
             else:
-                return outlet
+                return dispatcher
         return second_best
 
-    def room(self, channel: Channel, priority: Priority, most: int) -> int:
+    def capacity(self, channel: Channel, priority: Priority, most: int) -> int:
         """A busy provider holds the backlog in Kafka. One that is unwell holds nobody up."""
-        outlets = self._by_channel[channel]
-        awake = [each for each in outlets if not (each.resting or each.stalled)]
+        dispatchers = self._by_channel[channel]
+        awake = [each for each in dispatchers if not (each.resting or each.stalled)]
         healthy = [each for each in awake if each.breaker == "closed"]
         if healthy:
             busy = [each for each in healthy if each.waiting[priority] or each.in_flight]
-            return min(most, *(each.room(priority) for each in busy or healthy))
-        if priority == "transactional" or not outlets:
+            return min(most, *(each.capacity(priority) for each in busy or healthy))
+        if priority == "transactional" or not dispatchers:
             return most  # So that each expires or falls back on time.
         return int(any(each.breaker == "half_open" for each in awake))
 
     def is_limiting(self, channel: Channel, priority: Priority) -> bool:
         """Whether a provider's rate or health, and not this worker, sets the pace."""
-        outlets = self._by_channel[channel]
-        is_paced = any(each.waiting[priority] and each.rate < inf for each in outlets)
+        dispatchers = self._by_channel[channel]
+        is_paced = any(each.waiting[priority] and each.rate < inf for each in dispatchers)
         return is_paced or not any(
-            each.breaker == "closed" and not (each.resting or each.stalled) for each in outlets
+            each.breaker == "closed" and not (each.resting or each.stalled) for each in dispatchers
         )
 
     def close(self) -> None:
         """Start no more calls, and hand back those that are waiting."""
-        for outlet in self.outlets.values():
-            outlet.closing = True
-            outlet.start_calls()
+        for dispatcher in self.dispatchers.values():
+            dispatcher.closing = True
+            dispatcher.start_calls()
 
-    def _routes(self, channel: Channel, platform: Platform | None, country: str) -> list[Outlet]:
+    def _routes(
+        self, channel: Channel, platform: Platform | None, country: str
+    ) -> list[ProviderDispatcher]:
         """The cheapest first. Among equals, in the order of the settings."""
         able = (o for o in self._by_channel[channel] if o.provider.platform in (None, platform))
-        return sorted(able, key=lambda outlet: outlet.prices.get(country, inf))
+        return sorted(able, key=lambda dispatcher: dispatcher.prices.get(country, inf))
 
-    def _in_order(self, channel: Channel, names: tuple[str, ...] | None) -> list[Outlet]:
-        able = {name: o for name, o in self.outlets.items() if o.provider.channel == channel}
+    def _in_order(
+        self, channel: Channel, names: tuple[str, ...] | None
+    ) -> list[ProviderDispatcher]:
+        able = {name: o for name, o in self.dispatchers.items() if o.provider.channel == channel}
         for name in set(names or ()) - able.keys():
             known = ", ".join(able) or "there are none"
             raise BelfryError(

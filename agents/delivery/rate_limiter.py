@@ -24,7 +24,7 @@ class _Bucket:
         return max(0, ceil((1 - self.tokens) * 1000 / rate))
 
 
-class Budget:
+class RateLimiter:
     def __init__(self, limit: float | None, share: Callable[[], float]) -> None:
         self.held_until_ms = 0
         """The provider has asked for a pause."""

@@ -20,7 +20,7 @@ _GATHER_S = 0.04
 _LATE_MS = 1000
 
 
-class Switchboard:
+class ReceiptWriter:
     """Outcomes are written outside any transaction, so no failed commit can lose one."""
 
     def __init__(self, publisher: Publisher) -> None:
@@ -62,9 +62,9 @@ class Switchboard:
             or monotonic_ms() < self._late_until_ms
         )
 
-    async def drain(self, patience_s: float) -> None:
+    async def drain(self, timeout_s: float) -> None:
         """Wait for the calls in flight, and until Kafka has their outcomes."""
-        give_up_at = monotonic() + patience_s
+        give_up_at = monotonic() + timeout_s
         while self._tasks and (left_s := give_up_at - monotonic()) > 0:
             await asyncio.wait(self._tasks, timeout=left_s)
         if self._tasks:

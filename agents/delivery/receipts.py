@@ -7,7 +7,7 @@ from agents.delivery import letters, lifecycle, receipt_rules, retry
 from agents.routing import dispatch, fallback
 from agents.runtime.agent import Lane
 from agents.runtime.batch import Batch
-from agents.unit_of_work import DeliveryAgent, Desk
+from agents.unit_of_work import DeliveryAgent, UnitOfWork
 from agents.users import profiles, updates
 from schemas.addresses import SuppressionReason, fingerprint
 from schemas.deliveries import Delivery, Outcome, Receipt, StartMark
@@ -27,7 +27,7 @@ from tables.notifications import (
 )
 
 # How long a call in doubt waits for the provider's webhook.
-URGENT_PATIENCE_MS, BULK_PATIENCE_MS = 3 * SECOND_MS, 15 * SECOND_MS
+URGENT_TIMEOUT_MS, BULK_TIMEOUT_MS = 3 * SECOND_MS, 15 * SECOND_MS
 # How long an accepted message can still be marked delivered, and an unknown one sent.
 FINAL_RECEIPT_MS, LATE_WORD_MS = DAY_MS, HOUR_MS
 MAX_RETRIES_AFTER_CALLBACK = 3
@@ -58,89 +58,93 @@ class Receipts(DeliveryAgent[Receipt | StartMark]):
         outcomes = [each for each in items if type(each) is Receipt]
         keys = [id_key(receipt.delivery_id) for receipt in outcomes]
         loaded, seen = batch.load(DELIVERIES, keys), set()
-        with Desk(self.context, batch) as desk:
+        with UnitOfWork(self.dependencies, batch) as uow:
             for key, receipt in zip(keys, outcomes, strict=True):
                 delivery = batch.get(DELIVERIES, key) if key in seen else loaded.get(key)
                 seen.add(key)
                 if delivery and receipt_rules.counts(delivery, receipt):
-                    self._apply(desk, delivery, receipt)
+                    self._apply(uow, delivery, receipt)
 
     def on_timers(self, batch: Batch, keys: list[bytes]) -> None:
-        informed_ms = 0 if self.context.gateway.host.reporting_late else batch.informed_ms
+        informed_ms = (
+            0 if self.dependencies.provider_router.runner.reporting_late else batch.informed_ms
+        )
         started = cache(partial(_started, batch))
-        with Desk(self.context, batch) as desk:
+        with UnitOfWork(self.dependencies, batch) as uow:
             for key, delivery in batch.load(DELIVERIES, keys).items():
-                if delivery.state == "waiting" or delivery.due_ms > desk.now_ms:
+                if delivery.state == "waiting" or delivery.due_ms > uow.now_ms:
                     continue
                 if delivery.due_ms > informed_ms:  # Its receipt or its mark may still be unread.
-                    batch.wake(RECEIPT_TIMERS, desk.now_ms + SECOND_MS // 2, key)
+                    batch.wake(RECEIPT_TIMERS, uow.now_ms + SECOND_MS // 2, key)
                 elif (
                     delivery.state == "calling"
                     and delivery.needs_mark
-                    and desk.now_ms < delivery.due_ms + _MARKS_TRUSTED_MS
+                    and uow.now_ms < delivery.due_ms + _MARKS_TRUSTED_MS
                     and delivery.id not in started(delivery.due_ms)
                 ):
                     never = Receipt(delivery.id, delivery.attempt, "", "not_called")
-                    self._apply(desk, delivery, never)
+                    self._apply(uow, delivery, never)
                 elif delivery.state in ("calling", "doubt"):
-                    self._doubt(desk, delivery, "no_outcome")
+                    self._doubt(uow, delivery, "no_outcome")
                 elif delivery.content and delivery.has_ttl and delivery.state == "sent":
                     delivery.content = None  # Too late to retry, but not to be delivered.
-                    _keep(desk, delivery, desk.now_ms + FINAL_RECEIPT_MS)
+                    _keep(uow, delivery, uow.now_ms + FINAL_RECEIPT_MS)
                 else:
-                    lifecycle.close(desk, delivery)
+                    lifecycle.close(uow, delivery)
 
-    def _apply(self, desk: Desk, delivery: Delivery, receipt: Receipt) -> None:
+    def _apply(self, uow: UnitOfWork, delivery: Delivery, receipt: Receipt) -> None:
         outcome, by_callback = receipt.outcome, receipt.by_callback or delivery.state == "sent"
-        if by_callback and (outlet := self.context.gateway.outlets.get(receipt.provider)):
-            desk.batch.after_commit(partial(outlet.note_callback, receipt))
+        if by_callback and (
+            dispatcher := self.dependencies.provider_router.dispatchers.get(receipt.provider)
+        ):
+            uow.batch.after_commit(partial(dispatcher.note_callback, receipt))
         if outcome in ("sent", "delivered"):
-            return self._succeed(desk, delivery, receipt)
+            return self._succeed(uow, delivery, receipt)
         if outcome == "in_doubt":
-            return self._doubt(desk, delivery, receipt.code or outcome)
+            return self._doubt(uow, delivery, receipt.code or outcome)
         if delivery.attempt in delivery.doubted:  # So it was not accepted after all.
             delivery.doubted.remove(delivery.attempt)
         if delivery.state in ("sent", "unknown") and not delivery.doubted:
-            dispatch.note_not_reached(desk, delivery)
+            dispatch.note_not_reached(uow, delivery)
         delivery.attempts -= not by_callback and outcome in ("not_called", "bad_credentials")
         if outcome == "not_called":
-            return lifecycle.wait(desk, delivery, desk.now_ms, None)
-        _note_error(desk, delivery, receipt.code or outcome)
+            return lifecycle.wait(uow, delivery, uow.now_ms, None)
+        _note_error(uow, delivery, receipt.code or outcome)
         if outcome in _RETRIES:
             delivery.callback_failures += by_callback
             if delivery.callback_failures > MAX_RETRIES_AFTER_CALLBACK:
-                return lifecycle.give_up(desk, delivery, "failed", "attempts_spent")
-            return self._retry(desk, delivery, _RETRIES[outcome], receipt.after_ms)
+                return lifecycle.give_up(uow, delivery, "failed", "attempts_spent")
+            return self._retry(uow, delivery, _RETRIES[outcome], receipt.after_ms)
         if outcome == "refused":
-            return lifecycle.give_up(desk, delivery, "failed", "refused_by_provider")
-        _retire_address(desk, delivery, receipt)
+            return lifecycle.give_up(uow, delivery, "failed", "refused_by_provider")
+        _retire_address(uow, delivery, receipt)
         if outcome == "opted_out":
             return lifecycle.conclude(
-                desk, delivery, "suppressed", "address_suppressed", receipt.code
+                uow, delivery, "suppressed", "address_suppressed", receipt.code
             )
         status: Status = "failed" if delivery.channel == "push" else "bounced"
-        return lifecycle.conclude(desk, delivery, status, "dead_address", receipt.code)
+        return lifecycle.conclude(uow, delivery, status, "dead_address", receipt.code)
 
-    def _succeed(self, desk: Desk, delivery: Delivery, receipt: Receipt) -> None:
+    def _succeed(self, uow: UnitOfWork, delivery: Delivery, receipt: Receipt) -> None:
         delivery.provider_message_id = receipt.provider_message_id or delivery.provider_message_id
         if delivery.state != "sent":
-            outlet = self.context.gateway.outlets.get(receipt.provider)
+            dispatcher = self.dependencies.provider_router.dispatchers.get(receipt.provider)
             delivery.provider, delivery.accepted = receipt.provider, receipt.attempt
-            delivery.receipt_expected = bool(outlet and outlet.provider.sends_receipts)
-            desk.report_delivery(delivery, "sent", "accepted_by_provider")
-            dispatch.note_reached(desk, delivery)
+            delivery.receipt_expected = bool(dispatcher and dispatcher.provider.sends_receipts)
+            uow.report_delivery(delivery, "sent", "accepted_by_provider")
+            dispatch.note_reached(uow, delivery)
         if receipt.outcome == "delivered":
-            lifecycle.conclude(desk, delivery, "delivered", "receipt")
+            lifecycle.conclude(uow, delivery, "delivered", "receipt")
         elif delivery.receipt_expected:  # It may yet fail, and be tried again.
             delivery.state = "sent"
-            _keep(desk, delivery, delivery.deadline_ms)
+            _keep(uow, delivery, delivery.deadline_ms)
         else:
-            lifecycle.close(desk, delivery)
+            lifecycle.close(uow, delivery)
 
-    def _retry(self, desk: Desk, delivery: Delivery, why: Why, after_ms: int | None) -> None:
-        limit, delay_ms = desk.settings.max_attempts, retry.back_off_ms(delivery.attempts, random())
+    def _retry(self, uow: UnitOfWork, delivery: Delivery, why: Why, after_ms: int | None) -> None:
+        limit, delay_ms = uow.settings.max_attempts, retry.back_off_ms(delivery.attempts, random())
         if limit and delivery.attempts >= limit and delivery.callback_failures:
-            return lifecycle.give_up(desk, delivery, "failed", "attempts_spent")
+            return lifecycle.give_up(uow, delivery, "failed", "attempts_spent")
         if why == "bad_credentials":  # It must go soon after someone puts them right.
             delay_ms = min(
                 retry.back_off_ms(len(delivery.errors), random()), _LONGEST_SETUP_BACK_OFF_MS
@@ -148,39 +152,39 @@ class Receipts(DeliveryAgent[Receipt | StartMark]):
         elif why == "throttled" and after_ms:
             delay_ms = 0
         elif why != "throttled" and limit and delivery.attempts >= limit:
-            return lifecycle.give_up(desk, delivery, "failed", "attempts_spent")
-        if desk.now_ms >= delivery.deadline_ms:
-            return lifecycle.run_out(desk, delivery)
+            return lifecycle.give_up(uow, delivery, "failed", "attempts_spent")
+        if uow.now_ms >= delivery.deadline_ms:
+            return lifecycle.run_out(uow, delivery)
         delivery.provider_message_id, delivery.waiting_for = None, None
-        due_ms = desk.now_ms + max(delay_ms, after_ms or 0)
-        return lifecycle.wait(desk, delivery, due_ms, why, delivery.errors[-1][1])
+        due_ms = uow.now_ms + max(delay_ms, after_ms or 0)
+        return lifecycle.wait(uow, delivery, due_ms, why, delivery.errors[-1][1])
 
-    def _doubt(self, desk: Desk, delivery: Delivery, code: str) -> None:
+    def _doubt(self, uow: UnitOfWork, delivery: Delivery, code: str) -> None:
         if delivery.state == "calling":
-            _note_error(desk, delivery, code)
+            _note_error(uow, delivery, code)
             delivery.doubted = [*delivery.doubted, delivery.attempt][-_ERRORS_KEPT:]
-        outlet = self.context.gateway.outlets.get(delivery.provider or "")
+        dispatcher = self.dependencies.provider_router.dispatchers.get(delivery.provider or "")
         step = receipt_rules.after_doubt(
-            delivery, collapses=bool(outlet and outlet.provider.collapses)
+            delivery, collapses=bool(dispatcher and dispatcher.provider.collapses)
         )
         if step == "await":
             is_urgent = delivery.about.priority == "transactional"
             delivery.state = "doubt"
             _keep(
-                desk,
+                uow,
                 delivery,
-                desk.now_ms + (URGENT_PATIENCE_MS if is_urgent else BULK_PATIENCE_MS),
+                uow.now_ms + (URGENT_TIMEOUT_MS if is_urgent else BULK_TIMEOUT_MS),
             )
-        elif step == "repeat" and desk.now_ms < delivery.deadline_ms:
-            self._retry(desk, delivery, "in_doubt", None)
+        elif step == "repeat" and uow.now_ms < delivery.deadline_ms:
+            self._retry(uow, delivery, "in_doubt", None)
         else:
-            desk.report_delivery(delivery, "unknown", "in_doubt", delivery.errors[-1][1])
-            dispatch.note_reached(desk, delivery)
+            uow.report_delivery(delivery, "unknown", "in_doubt", delivery.errors[-1][1])
+            dispatch.note_reached(uow, delivery)
             if delivery.has_fallback:
-                fallback.note_end(desk, delivery, has_failed=False)
+                fallback.note_end(uow, delivery, has_failed=False)
             delivery.state, delivery.has_fallback = "unknown", False
-            letters.for_delivery(desk, delivery, "in_doubt")
-            _keep(desk, delivery, desk.now_ms + LATE_WORD_MS)
+            letters.for_delivery(uow, delivery, "in_doubt")
+            _keep(uow, delivery, uow.now_ms + LATE_WORD_MS)
 
 
 def _started(batch: Batch, lease_ms: int) -> set[str]:
@@ -188,26 +192,26 @@ def _started(batch: Batch, lease_ms: int) -> set[str]:
     return {delivery_id for _, mark in marks for delivery_id in mark.delivery_ids}
 
 
-def _keep(desk: Desk, delivery: Delivery, until_ms: int) -> None:
+def _keep(uow: UnitOfWork, delivery: Delivery, until_ms: int) -> None:
     key, delivery.due_ms = id_key(delivery.id), until_ms
-    desk.batch.put(DELIVERIES, key, delivery)
-    desk.batch.wake(RECEIPT_TIMERS, until_ms, key)
+    uow.batch.put(DELIVERIES, key, delivery)
+    uow.batch.wake(RECEIPT_TIMERS, until_ms, key)
 
 
-def _note_error(desk: Desk, delivery: Delivery, code: str) -> None:
+def _note_error(uow: UnitOfWork, delivery: Delivery, code: str) -> None:
     # The first error and the latest ones tell the story.
     del delivery.errors[1 : 2 - _ERRORS_KEPT]
-    delivery.errors.append((desk.now_ms, code))
+    delivery.errors.append((uow.now_ms, code))
 
 
-def _retire_address(desk: Desk, delivery: Delivery, receipt: Receipt) -> None:
+def _retire_address(uow: UnitOfWork, delivery: Delivery, receipt: Receipt) -> None:
     user_id = delivery.about.user_id
     if delivery.channel != "push":
         kind: SuppressionReason = "stop" if receipt.outcome == "opted_out" else "bounce"
-        change = AddressChange(kind, fingerprint(delivery.address), desk.now_ms)
-        desk.batch.post(ADDRESS_CHANGES, address_hash(change.fingerprint), change)
-    elif user := desk.user(user_id):
-        since_ms = min(receipt.dead_since_ms or desk.now_ms, desk.now_ms)
+        change = AddressChange(kind, fingerprint(delivery.address), uow.now_ms)
+        uow.batch.post(ADDRESS_CHANGES, address_hash(change.fingerprint), change)
+    elif user := uow.user(user_id):
+        since_ms = min(receipt.dead_since_ms or uow.now_ms, uow.now_ms)
         released = profiles.remove_device(user, delivery.address, since_ms)
-        updates.tell_addresses(desk, user_id, released, desk.now_ms)
-        desk.save_user(user_id, user)
+        updates.tell_addresses(uow, user_id, released, uow.now_ms)
+        uow.save_user(user_id, user)

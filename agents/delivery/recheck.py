@@ -10,7 +10,7 @@ from agents.inbox.rows import Inbox
 from agents.providers.base import Message
 from agents.routing import dispatch, hours
 from agents.templates import RenderError
-from agents.unit_of_work import Desk
+from agents.unit_of_work import UnitOfWork
 from agents.users import consent, profiles, unsubscribe
 from schemas.content import Content
 from schemas.deliveries import Delivery
@@ -23,45 +23,43 @@ from tables.users import NOBODY, User
 _WITHDRAWN = Content("")
 
 
-def prepare(desk: Desk, delivery: Delivery, mark: Mark | None) -> Message | None:
+def prepare(uow: UnitOfWork, delivery: Delivery, mark: Mark | None) -> Message | None:
     """The message to hand over now. Otherwise the delivery has been ended or put off."""
-    about, now_ms = delivery.about, desk.now_ms
-    user = desk.user(about.user_id) or NOBODY
-    if ending := _reason_to_stop(desk, delivery, user, mark):
-        lifecycle.conclude(desk, delivery, *ending)
+    about, now_ms = delivery.about, uow.now_ms
+    user = uow.user(about.user_id) or NOBODY
+    if ending := _reason_to_stop(uow, delivery, user, mark):
+        lifecycle.conclude(uow, delivery, *ending)
     elif now_ms >= delivery.deadline_ms:
-        lifecycle.run_out(desk, delivery)
-    elif desk.controls.pauses(about):
-        put_off(desk, delivery, "paused")
-    elif _follow_address(desk, delivery, user) and (
-        until_ms := _allowed_until(desk, delivery, user)
-    ):
-        return _message(desk, delivery, user, until_ms)
+        lifecycle.run_out(uow, delivery)
+    elif uow.controls.pauses(about):
+        put_off(uow, delivery, "paused")
+    elif _follow_address(uow, delivery, user) and (until_ms := _allowed_until(uow, delivery, user)):
+        return _message(uow, delivery, user, until_ms)
     return None
 
 
-def put_off(desk: Desk, delivery: Delivery, why: Why | None) -> None:
+def put_off(uow: UnitOfWork, delivery: Delivery, why: Why | None) -> None:
     """For a while, because nobody knows when the way will clear."""
-    waited_ms = desk.now_ms - delivery.due_ms if delivery.state == "waiting" else 0
+    waited_ms = uow.now_ms - delivery.due_ms if delivery.state == "waiting" else 0
     delay_ms = retry.recheck_ms(delivery.about.priority, waited_ms, random())
-    lifecycle.wait(desk, delivery, desk.now_ms + delay_ms, why)
+    lifecycle.wait(uow, delivery, uow.now_ms + delay_ms, why)
 
 
 def _reason_to_stop(
-    desk: Desk, delivery: Delivery, user: User, mark: Mark | None
+    uow: UnitOfWork, delivery: Delivery, user: User, mark: Mark | None
 ) -> tuple[Status, Why] | None:
     about, channel = delivery.about, delivery.channel
     if user.was_erased_since(about.submitted_ms):
         return "cancelled", "erased"
     if mark:
         return "cancelled", "cancelled_by_caller"
-    if desk.controls.cancels(about):
+    if uow.controls.cancels(about):
         return "cancelled", "cancelled_by_operator"
     if (why := consent.opt_out(user, about) or consent.channel_opt_out(user, channel)) and (
         not consent.overrides_opt_outs(about, required=delivery.required, direct=delivery.direct)
     ):
         return "suppressed", why
-    is_barred = not delivery.direct and user.barred.get(channel, "unchecked") != "unchecked"
+    is_barred = not delivery.direct and user.suppressions.get(channel, "unchecked") != "unchecked"
     if is_barred or delivery.suppressed:
         return "suppressed", "address_suppressed"
     if about.priority == "marketing" and (
@@ -71,7 +69,7 @@ def _reason_to_stop(
     return None
 
 
-def _follow_address(desk: Desk, delivery: Delivery, user: User) -> bool:
+def _follow_address(uow: UnitOfWork, delivery: Delivery, user: User) -> bool:
     """Whether it can go to the address that it has. If not, it is sent on its way or ended."""
     channel = delivery.channel
     if delivery.direct:  # No profile hears of a suppression, so after a wait it asks again.
@@ -84,17 +82,17 @@ def _follow_address(desk: Desk, delivery: Delivery, user: User) -> bool:
         must_check = current != delivery.address
         delivery.country = user.country if must_check and channel == "sms" else delivery.country
     if not current:
-        lifecycle.conclude(desk, delivery, "suppressed", "address_changed")
+        lifecycle.conclude(uow, delivery, "suppressed", "address_changed")
     elif must_check:
-        desk.batch.delete(DELIVERIES, id_key(delivery.id))
+        uow.batch.delete(DELIVERIES, id_key(delivery.id))
         delivery.address = current
-        dispatch.enqueue(desk, delivery, check=True)
+        dispatch.enqueue(uow, delivery, check=True)
     return bool(current) and not must_check
 
 
-def _allowed_until(desk: Desk, delivery: Delivery, user: User) -> int | None:
+def _allowed_until(uow: UnitOfWork, delivery: Delivery, user: User) -> int | None:
     """How long the provider may hold it. If its hours have not come, it waits for them."""
-    priority, now_ms, settings = delivery.about.priority, desk.now_ms, desk.settings
+    priority, now_ms, settings = delivery.about.priority, uow.now_ms, uow.settings
     if priority == "transactional" or delivery.silent:
         return delivery.deadline_ms
     zone, rules = profiles.zone_of(user), dict[Why, hours.Rule]()
@@ -119,16 +117,16 @@ def _allowed_until(desk: Desk, delivery: Delivery, user: User) -> int | None:
         return min(opening.until_ms, delivery.deadline_ms) if is_sms else delivery.deadline_ms
     why = next(why for why, rule in rules.items() if not hours.allows(rule, now_ms))
     if not opening:
-        lifecycle.conclude(desk, delivery, "suppressed", why)
+        lifecycle.conclude(uow, delivery, "suppressed", why)
         return None
     if not delivery.has_ttl:  # The deadline limits trying, and not waiting for the morning.
         delivery.deadline_ms = opening.from_ms + settings.deadline
     delivery.waiting_for = None
-    lifecycle.wait(desk, delivery, hours.spread(opening.from_ms, now_ms, random()), why)
+    lifecycle.wait(uow, delivery, hours.spread(opening.from_ms, now_ms, random()), why)
     return None
 
 
-def _message(desk: Desk, delivery: Delivery, user: User, until_ms: int) -> Message | None:
+def _message(uow: UnitOfWork, delivery: Delivery, user: User, until_ms: int) -> Message | None:
     about = delivery.about
     assert about.priority
     message = Message(
@@ -147,36 +145,36 @@ def _message(desk: Desk, delivery: Delivery, user: User, until_ms: int) -> Messa
     )
     if delivery.collapse_key:
         try:
-            return message if _fill_from_row(desk, delivery, user, message) else None
+            return message if _fill_from_row(uow, delivery, user, message) else None
         except TemplateUnreadable:
-            put_off(desk, delivery, "template_unreadable")
+            put_off(uow, delivery, "template_unreadable")
         except RenderError as error:
-            lifecycle.give_up(desk, delivery, "failed", "render_failed", str(error))
+            lifecycle.give_up(uow, delivery, "failed", "render_failed", str(error))
         return None
     return message
 
 
-def _fill_from_row(desk: Desk, delivery: Delivery, user: User, message: Message) -> bool:
+def _fill_from_row(uow: UnitOfWork, delivery: Delivery, user: User, message: Message) -> bool:
     """A social message says what its row says now, so an old one never overwrites a newer.
 
     False if it has been ended or put off instead.
     """
-    inbox = Inbox(desk, message.user_id)
+    inbox = Inbox(uow, message.user_id)
     row = inbox.row(message.collapse_key or "")
     if not row or row.alerted_version > delivery.version:
-        lifecycle.conclude(desk, delivery, "suppressed", "superseded")
+        lifecycle.conclude(uow, delivery, "suppressed", "superseded")
         return False
     message.badge, message.names = inbox.unread, [*row.actors, row.data_by or ""]
     if not row.content:
         if not delivery.silent:
-            lifecycle.conclude(desk, delivery, "cancelled", "withdrawn")
+            lifecycle.conclude(uow, delivery, "cancelled", "withdrawn")
         return delivery.silent
-    template, variables = desk.controls.template(row.template_id), msgspec.json.decode(row.params)
+    template, variables = uow.controls.template(row.template_id), msgspec.json.decode(row.params)
     assert template
     if unsubscribe.needs_link(template, delivery.channel, "social"):
-        if not unsubscribe.can_link(desk):
-            put_off(desk, delivery, "no_public_url")
+        if not unsubscribe.can_link(uow):
+            put_off(uow, delivery, "no_public_url")
             return False
-        variables["unsubscribe_url"] = message.unsubscribe_url = unsubscribe.url_for(desk, delivery)
-    message.content = dispatch.render(desk, template, delivery.channel, variables, user)
+        variables["unsubscribe_url"] = message.unsubscribe_url = unsubscribe.url_for(uow, delivery)
+    message.content = dispatch.render(uow, template, delivery.channel, variables, user)
     return True

@@ -11,28 +11,30 @@ from agents.routing import dispatch
 from agents.routing.notification import store
 from agents.runtime.agent import EVERYWHERE, Agent
 from agents.runtime.batch import Batch
-from agents.unit_of_work import Context, DeliveryAgent, Desk
+from agents.unit_of_work import DeliveryAgent, Dependencies, UnitOfWork
 from schemas.deliveries import EVENTS_PER_RUN, Delivery
 from schemas.errors import Invalid
 from schemas.ids import hash_in_id, partition_of
 from schemas.messages import Replay
 from schemas.stored import unpacker
 from schemas.topics import REPLAYS
-from tables.notifications import PENDING, ROUTE_TIMERS, TIMERS, Pending
+from tables.notifications import PENDING, ROUTE_TIMERS, TIMERS, PendingNotification
 from tables.replays import REPLAYED, Replayed
 
 _read_delivery = msgspec.json.Decoder(Delivery).decode
-_read_pending = msgspec.json.Decoder(Pending).decode
+_read_pending = msgspec.json.Decoder(PendingNotification).decode
 
 
 class Replays(DeliveryAgent[Replay]):
     source = REPLAYS
     decode_all = staticmethod(unpacker(Replay))
 
-    def __init__(self, context: Context, agents: Sequence[Agent[Any]]) -> None:
-        super().__init__(context)
-        settings = context.settings
-        self._readers = {agent.source.name_in(settings): agent for agent in agents if agent.twin}
+    def __init__(self, dependencies: Dependencies, agents: Sequence[Agent[Any]]) -> None:
+        super().__init__(dependencies)
+        settings = dependencies.settings
+        self._readers = {
+            agent.source.name_in(settings): agent for agent in agents if agent.repartition_topic
+        }
         if settings.delivery.enabled:
             self.tables = (REPLAYED, PENDING, TIMERS)
         else:
@@ -40,23 +42,23 @@ class Replays(DeliveryAgent[Replay]):
 
     def on_records(self, batch: Batch, items: list[Replay]) -> None:
         done = set(batch.load(REPLAYED, [replay.letter_id for replay in items]))
-        with Desk(self.context, batch) as desk:
+        with UnitOfWork(self.dependencies, batch) as uow:
             for replay in items:
-                if replay.letter_id in done or self.obstacle(replay, desk.now_ms):
+                if replay.letter_id in done or self.obstacle(replay, uow.now_ms):
                     continue
                 match self._read(replay):
                     case Delivery() as delivery:
-                        _queue_again(desk, delivery)
-                    case Pending() as pending:
+                        _queue_again(uow, delivery)
+                    case PendingNotification() as pending:
                         hashed = hash_in_id(pending.about.id)
                         if hashed % batch.layout.partitions != batch.partition:
                             batch.post(REPLAYS, hashed, replay)  # To its user's partition.
                             continue
-                        _route_again(desk, pending)
+                        _route_again(uow, pending)
                     case agent:
                         _hand_to(agent, batch, replay)
                 done.add(replay.letter_id)
-                batch.put(REPLAYED, replay.letter_id, Replayed(desk.now_ms))
+                batch.put(REPLAYED, replay.letter_id, Replayed(uow.now_ms))
 
     def obstacle(self, replay: Replay, now_ms: int) -> str | None:
         """Why a letter cannot be replayed. It is not used up, so a later release may take it."""
@@ -66,17 +68,17 @@ class Replays(DeliveryAgent[Replay]):
             return "it is still not valid"
         if isinstance(message, Agent):
             return None
-        if self.context.controls.predates_erasure(
+        if self.dependencies.controls.predates_erasure(
             message.about.user_id, message.about.submitted_ms
         ):
             return "its user was erased"
-        if isinstance(message, Pending):
+        if isinstance(message, PendingNotification):
             expires_ms = message.expires_ms
         else:
             expires_ms = message.deadline_ms if message.has_ttl else 0
         return "its TTL has passed" if 0 < expires_ms <= now_ms else None
 
-    def _read(self, replay: Replay) -> Delivery | Pending | Agent[Any]:
+    def _read(self, replay: Replay) -> Delivery | PendingNotification | Agent[Any]:
         """The message, or for a record that was refused as it stood, the agent that reads it."""
         if not (agent := self._readers.get(replay.topic)):
             return _read_delivery(replay.payload)
@@ -86,35 +88,35 @@ class Replays(DeliveryAgent[Replay]):
         return agent
 
 
-def _queue_again(desk: Desk, delivery: Delivery) -> None:
+def _queue_again(uow: UnitOfWork, delivery: Delivery) -> None:
     if not delivery.has_ttl:
-        delivery.deadline_ms = desk.now_ms + desk.settings.deadline
+        delivery.deadline_ms = uow.now_ms + uow.settings.deadline
     delivery.attempts = delivery.callback_failures = 0
     delivery.waiting_for, delivery.has_fallback = None, False
     # A late receipt may have used the numbers that follow the letter's.
     delivery.events = (delivery.events // EVENTS_PER_RUN + 1) * EVENTS_PER_RUN + 1
-    desk.report_delivery(delivery, "queued", "replayed")
+    uow.report_delivery(delivery, "queued", "replayed")
     # Its sender rechecks consent, as for any other.
-    dispatch.enqueue(desk, delivery, check=delivery.direct)
+    dispatch.enqueue(uow, delivery, check=delivery.direct)
 
 
-def _route_again(desk: Desk, pending: Pending) -> None:
+def _route_again(uow: UnitOfWork, pending: PendingNotification) -> None:
     """With the template as it is now, since mending that may be what the replay was for."""
     about = pending.about
     if about.template_version:  # It was admitted.
         with suppress(TemplateUnreadable):
-            current = desk.controls.template(about.template_id or "")
+            current = uow.controls.template(about.template_id or "")
             if current and current.template.priority == about.priority:
                 about.template_version = current.version
     pending.stage = "route" if about.template_version else "admit"
-    pending.due_ms = pending.start_ms = desk.now_ms
+    pending.due_ms = pending.start_ms = uow.now_ms
     pending.replays, pending.waiting_for = pending.replays + 1, None
-    desk.report(pending, "queued", "replayed")
-    store(desk, pending)
+    uow.report(pending, "queued", "replayed")
+    store(uow, pending)
 
 
 def _hand_to(agent: Agent[Any], batch: Batch, replay: Replay) -> None:
-    assert agent.twin
+    assert agent.repartition_topic
     (key,), count = agent.keys_of(agent.decode_all([replay.payload])), batch.layout.partitions
     for number in range(count) if key == EVERYWHERE else [partition_of(key, count)]:
-        batch.write(agent.twin, number, replay.at_ms.to_bytes(8), replay.payload)
+        batch.write(agent.repartition_topic, number, replay.at_ms.to_bytes(8), replay.payload)

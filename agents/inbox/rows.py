@@ -7,7 +7,7 @@ from itertools import islice
 import msgspec
 
 from agents.inbox.streams import Streams
-from agents.unit_of_work import Desk
+from agents.unit_of_work import UnitOfWork
 from schemas.inbox import Feed, FeedRow, Removed, Unread
 from schemas.times import rfc3339
 from tables.inbox import FLAG_BITS, HIDDEN, INBOXES, ROWS, UNREAD, Index, Row, row_key, slot_for
@@ -16,12 +16,12 @@ _FLAGS = (1 << FLAG_BITS) - 1
 
 
 class Inbox:
-    def __init__(self, desk: Desk, user_id: str) -> None:
-        self._desk = desk
-        self._batch = desk.batch
+    def __init__(self, uow: UnitOfWork, user_id: str) -> None:
+        self._desk = uow
+        self._batch = uow.batch
         self._user_id = user_id
-        self._key = desk.user_key(user_id)
-        self._index = desk.batch.get(INBOXES, self._key) or Index()
+        self._key = uow.user_key(user_id)
+        self._index = uow.batch.get(INBOXES, self._key) or Index()
 
     @property
     def unread(self) -> int:
@@ -101,7 +101,7 @@ class Inbox:
 
     def _save(self, changes: list[tuple[Row, int]]) -> None:
         self._batch.put(INBOXES, self._key, self._index)
-        streams = self._desk.context.streams
+        streams = self._desk.dependencies.streams
         self._batch.after_commit(partial(_announce, streams, self._user_id, changes, self.unread))
 
 

@@ -9,12 +9,12 @@ from xxhash import xxh3_64_digest
 
 from agents.controls import TemplateUnreadable
 from agents.routing.dispatch import is_direct
-from agents.routing.notification import Notice
+from agents.routing.notification import Notification
 from agents.templates import CompiledTemplate
-from agents.unit_of_work import Desk
+from agents.unit_of_work import UnitOfWork
 from agents.users import consent
 from schemas.content import Priority
-from schemas.deliveries import About
+from schemas.deliveries import NotificationMeta
 from schemas.errors import BelfryError, Conflict, Invalid, NotFound, OverQuota, Unavailable
 from schemas.ids import hash_in_key, id_key, new_id
 from schemas.requests import MAX_TTL_SECONDS, Request
@@ -22,13 +22,13 @@ from schemas.status import Why
 from schemas.times import SECOND_MS, epoch_ms
 from schemas.users import category_name
 from tables.notifications import (
-    ALLOWANCES,
-    CLAIMS,
     DELIVERIES,
+    FREQUENCY_COUNTERS,
     IDEMPOTENCY_MS,
+    IDEMPOTENCY_RECORDS,
     MARKS,
-    Claim,
-    Pending,
+    IdempotencyRecord,
+    PendingNotification,
     reached_key,
 )
 
@@ -48,16 +48,18 @@ class Refusal(NamedTuple):
         return self.why in ("unknown_template", "unknown_user")
 
 
-Verdict = Notice | str | Refusal
+Verdict = Notification | str | Refusal
 """A new notification, the id of the one that the request repeats, or why not."""
 
 
-def describe(desk: Desk, request: Request, submitted_ms: int, priority: Priority | None) -> Pending:
+def describe(
+    uow: UnitOfWork, request: Request, submitted_ms: int, priority: Priority | None
+) -> PendingNotification:
     """`priority` is that of the topic that the request came by, if any."""
     user_id = request.user_id
-    notification_id = new_id(desk.now_ms, hash_in_key(desk.user_key(user_id)))
-    return Pending(
-        About(
+    notification_id = new_id(uow.now_ms, hash_in_key(uow.user_key(user_id)))
+    return PendingNotification(
+        NotificationMeta(
             notification_id,
             user_id,
             submitted_ms,
@@ -73,27 +75,31 @@ def describe(desk: Desk, request: Request, submitted_ms: int, priority: Priority
     )
 
 
-def admit(desk: Desk, pendings: Sequence[Pending], requests: Sequence[Request]) -> list[Verdict]:
-    keys = [_claim_key(desk, request) for request in requests]
-    claims, made = desk.batch.load(CLAIMS, keys), {}
+def admit(
+    uow: UnitOfWork, pendings: Sequence[PendingNotification], requests: Sequence[Request]
+) -> list[Verdict]:
+    keys = [_record_key(uow, request) for request in requests]
+    records, made = uow.batch.load(IDEMPOTENCY_RECORDS, keys), {}
     verdicts: list[Verdict] = []
     for key, pending, request in zip(keys, pendings, requests, strict=True):
-        about, claim, payload_hash = pending.about, claims.get(key), _payload_hash(request)
+        about, record, payload_hash = pending.about, records.get(key), _payload_hash(request)
         # First, so that a retry gets the same answer whatever has changed since.
-        verdict = claim and _repeat(desk, claim, about, payload_hash)
-        verdict = verdict or _check(desk, pending, request, key)
-        if isinstance(verdict, Notice):
-            claim = Claim(about.id, payload_hash, about.submitted_ms, about.campaign_id)
-            claims[key] = made[key] = claim
+        verdict = record and _repeat(uow, record, about, payload_hash)
+        verdict = verdict or _check(uow, pending, request, key)
+        if isinstance(verdict, Notification):
+            record = IdempotencyRecord(
+                about.id, payload_hash, about.submitted_ms, about.campaign_id
+            )
+            records[key] = made[key] = record
         verdicts.append(verdict)
     if made:
-        desk.batch.put_all(CLAIMS, made)
+        uow.batch.put_all(IDEMPOTENCY_RECORDS, made)
     return verdicts
 
 
-def _claim_key(desk: Desk, request: Request) -> bytes:
+def _record_key(uow: UnitOfWork, request: Request) -> bytes:
     scoped = _to_json((request.caller, request.user_id, request.idempotency_key))
-    return desk.user_key(request.user_id)[:4] + blake2b(scoped, digest_size=14).digest()
+    return uow.user_key(request.user_id)[:4] + blake2b(scoped, digest_size=14).digest()
 
 
 def _payload_hash(request: Request) -> bytes:
@@ -102,33 +108,39 @@ def _payload_hash(request: Request) -> bytes:
     return xxh3_64_digest(_canonical((what, schedule_ms, request.ttl_seconds)))
 
 
-def _repeat(desk: Desk, claim: Claim, about: About, payload_hash: bytes) -> Verdict | None:
+def _repeat(
+    uow: UnitOfWork, record: IdempotencyRecord, about: NotificationMeta, payload_hash: bytes
+) -> Verdict | None:
     """None if the key is free to be used again."""
-    if about.submitted_ms - claim.submitted_ms >= IDEMPOTENCY_MS:
+    if about.submitted_ms - record.submitted_ms >= IDEMPOTENCY_MS:
         return None
-    first = About(claim.notification_id, "", claim.submitted_ms, campaign_id=claim.campaign_id)
-    if desk.controls.cancels(first) and not desk.controls.cancels(about):
-        key = id_key(claim.notification_id)
-        if desk.batch.keys(MARKS, reached_key(claim.notification_id), 1):
-            return claim.notification_id
-        if any(each.state != "waiting" for _, each in desk.batch.scan(DELIVERIES, key)):
+    first = NotificationMeta(
+        record.notification_id, "", record.submitted_ms, campaign_id=record.campaign_id
+    )
+    if uow.controls.cancels(first) and not uow.controls.cancels(about):
+        key = id_key(record.notification_id)
+        if uow.batch.keys(MARKS, reached_key(record.notification_id), 1):
+            return record.notification_id
+        if any(each.state != "waiting" for _, each in uow.batch.scan(DELIVERIES, key)):
             return Refusal("in_doubt", Unavailable("The cancelled message may be going out"))
-        if desk.batch.has(ALLOWANCES):
-            consent.refund(desk.allowance(about.user_id), claim.notification_id)
+        if uow.batch.has(FREQUENCY_COUNTERS):
+            consent.refund(uow.counters(about.user_id), record.notification_id)
         return None
-    if claim.payload_hash == payload_hash:
-        return claim.notification_id
-    problem = f"was used for {claim.notification_id}, which had another payload"
+    if record.payload_hash == payload_hash:
+        return record.notification_id
+    problem = f"was used for {record.notification_id}, which had another payload"
     return Refusal("idempotency_conflict", Conflict(problem, "idempotencyKey"))
 
 
-def _check(desk: Desk, pending: Pending, request: Request, key: bytes) -> Notice | Refusal:
-    about, user, to = pending.about, desk.user(request.user_id), request.to
+def _check(
+    uow: UnitOfWork, pending: PendingNotification, request: Request, key: bytes
+) -> Notification | Refusal:
+    about, user, to = pending.about, uow.user(request.user_id), request.to
     # First, since any other reason would begin a history for them.
     if user and user.was_erased_since(about.submitted_ms):
         return Refusal("erased", NotFound("no such user", "userId"))
     try:
-        template = desk.controls.template(request.template_id)
+        template = uow.controls.template(request.template_id)
     except TemplateUnreadable as error:
         return Refusal("template_unreadable", error)
     if not template:
@@ -141,9 +153,9 @@ def _check(desk: Desk, pending: Pending, request: Request, key: bytes) -> Notice
     # Some languages write an unset time as the year 1 or as 1970.
     if request.schedule_at and (schedule_ms := epoch_ms(request.schedule_at)) > 0:
         start_ms = schedule_ms
-        if start_ms > desk.now_ms + MAX_TTL_SECONDS * SECOND_MS:
+        if start_ms > uow.now_ms + MAX_TTL_SECONDS * SECOND_MS:
             return Refusal("invalid_request", Invalid("is over a year away", "scheduleAt"))
-    quotas, share = desk.context.quotas, desk.context.outlook.share
+    quotas, share = uow.dependencies.quotas, uow.dependencies.group.share
     if about.caller in quotas.rates and not quotas.allow(
         about.caller, key, about.submitted_ms, share
     ):
@@ -156,7 +168,7 @@ def _check(desk: Desk, pending: Pending, request: Request, key: bytes) -> Notice
     pending.start_ms = max(pending.start_ms, start_ms, about.submitted_ms)
     if ttl_ms := request.ttl_seconds * SECOND_MS if request.ttl_seconds else definition.ttl:
         pending.expires_ms = start_ms + ttl_ms
-    return Notice(pending, request, template)
+    return Notification(pending, request, template)
 
 
 def _check_against(

@@ -2,65 +2,65 @@
 
 from xxhash import xxh3_128_digest
 
-from agents.routing.notification import Notice, end, hold, reopen
+from agents.routing.notification import Notification, end, hold, reopen
 from agents.templates import RenderError
-from agents.unit_of_work import Desk
+from agents.unit_of_work import UnitOfWork
 from schemas.ids import id_key
 from schemas.stored import pack
-from tables.notifications import DIGESTS, PENDING, Digest, Pending
+from tables.notifications import DIGESTS, PENDING, Digest, PendingNotification
 
 # A summary counts every message, and can show this many.
 MAX_ITEMS = 50
 _MAX_ITEM_BYTES = 256 * 1024
 
 
-def join(desk: Desk, notice: Notice, length_ms: int) -> None:
-    batch, pending = desk.batch, notice.pending
-    key = _key(desk, notice)
-    digest = batch.get(DIGESTS, key) or Digest(desk.now_ms + length_ms, 0, [])
+def join(uow: UnitOfWork, notification: Notification, length_ms: int) -> None:
+    batch, pending = uow.batch, notification.pending
+    key = _key(uow, notification)
+    digest = batch.get(DIGESTS, key) or Digest(uow.now_ms + length_ms, 0, [])
     digest.count += 1
     digest.members.append(pending.about.id)
     if len(digest.members) > MAX_ITEMS and (
         oldest := batch.get(PENDING, id_key(digest.members.pop(0)))
     ):
-        end(desk, oldest, "suppressed", "digested")
+        end(uow, oldest, "suppressed", "digested")
     batch.put(DIGESTS, key, digest)
-    hold(desk, pending, notice.request, "digest", digest.due_ms, "digest")
+    hold(uow, pending, notification.request, "digest", digest.due_ms, "digest")
 
 
-def leave(desk: Desk, pending: Pending) -> None:
-    key = _key(desk, reopen(desk, pending))
-    digest = desk.batch.get(DIGESTS, key)
+def leave(uow: UnitOfWork, pending: PendingNotification) -> None:
+    key = _key(uow, reopen(uow, pending))
+    digest = uow.batch.get(DIGESTS, key)
     if digest and pending.about.id in digest.members:
         digest.members.remove(pending.about.id)
         digest.count -= 1
         if digest.members:
-            desk.batch.put(DIGESTS, key, digest)
+            uow.batch.put(DIGESTS, key, digest)
         else:
-            desk.batch.delete(DIGESTS, key)
+            uow.batch.delete(DIGESTS, key)
 
 
-def close(desk: Desk, pending: Pending) -> list[Notice]:
+def close(uow: UnitOfWork, pending: PendingNotification) -> list[Notification]:
     """A member's time has come. Return what is to be routed now."""
-    key = _key(desk, notice := reopen(desk, pending))
-    digest = desk.batch.get(DIGESTS, key)
-    if not digest or digest.due_ms > desk.now_ms:  # This one has expired before the others.
-        leave(desk, pending)
-        return [notice]
-    desk.batch.delete(DIGESTS, key)
-    stored = desk.batch.load(PENDING, map(id_key, digest.members))
-    members = [reopen(desk, stored[id_key(each)]) for each in digest.members]
-    stopped = [each for each in members if _is_stopped(desk, each.pending)]
+    key = _key(uow, notification := reopen(uow, pending))
+    digest = uow.batch.get(DIGESTS, key)
+    if not digest or digest.due_ms > uow.now_ms:  # This one has expired before the others.
+        leave(uow, pending)
+        return [notification]
+    uow.batch.delete(DIGESTS, key)
+    stored = uow.batch.load(PENDING, map(id_key, digest.members))
+    members = [reopen(uow, stored[id_key(each)]) for each in digest.members]
+    stopped = [each for each in members if _is_stopped(uow, each.pending)]
     members = [each for each in members if each not in stopped]
-    return stopped + (_summarise(desk, members, digest.count - len(stopped)) if members else [])
+    return stopped + (_summarise(uow, members, digest.count - len(stopped)) if members else [])
 
 
-def _is_stopped(desk: Desk, pending: Pending) -> bool:
-    return 0 < pending.expires_ms <= desk.now_ms or desk.controls.cancels(pending.about)
+def _is_stopped(uow: UnitOfWork, pending: PendingNotification) -> bool:
+    return 0 < pending.expires_ms <= uow.now_ms or uow.controls.cancels(pending.about)
 
 
-def _summarise(desk: Desk, members: list[Notice], count: int) -> list[Notice]:
-    """The newest message speaks for them all."""
+def _summarise(uow: UnitOfWork, members: list[Notification], count: int) -> list[Notification]:
+    """The newest message carries the summary, and the others end as digested."""
     *others, newest = members
     items, size = [], 0
     for member in reversed(members):
@@ -69,23 +69,23 @@ def _summarise(desk: Desk, members: list[Notice], count: int) -> list[Notice]:
     summary = newest.request.variables | {"digest": {"count": count, "items": items[::-1]}}
     for member in members:
         member.pending.digested = True
-    if not _renders(desk, newest, summary):
+    if not _renders(uow, newest, summary):
         # Its template cannot show the others' variables, so each goes by itself.
         for member in members:
             own = member.request.variables
             member.request.variables = own | {"digest": {"count": 1, "items": [own]}}
         return members
     for member in others:
-        end(desk, member.pending, "suppressed", "digested", newest.pending.about.id)
+        end(uow, member.pending, "suppressed", "digested", newest.pending.about.id)
     newest.request.variables = summary
     return [newest]
 
 
-def _renders(desk: Desk, notice: Notice, variables: dict[str, object]) -> bool:
-    user, default = desk.user(notice.pending.about.user_id), desk.settings.default_locale
+def _renders(uow: UnitOfWork, notification: Notification, variables: dict[str, object]) -> bool:
+    user, default = uow.user(notification.pending.about.user_id), uow.settings.default_locale
     try:
-        for channel in notice.request.channels or notice.template.template.channels:
-            notice.template.render(
+        for channel in notification.request.channels or notification.template.template.channels:
+            notification.template.render(
                 channel, variables, (user and user.locale) or default, "UTC", default
             )
     except RenderError:
@@ -93,9 +93,13 @@ def _renders(desk: Desk, notice: Notice, variables: dict[str, object]) -> bool:
     return True
 
 
-def _key(desk: Desk, notice: Notice) -> bytes:
+def _key(uow: UnitOfWork, notification: Notification) -> bytes:
     """A summary goes to its newest member's address and under its rules, so these must agree."""
-    about, template, to = notice.pending.about, notice.template.template, notice.request.to
+    about, template, to = (
+        notification.pending.about,
+        notification.template.template,
+        notification.request.to,
+    )
     addresses = (to.email, to.phone) if to else (None, None)
     kind = (about.priority, about.category, template.required, template.sensitive, addresses)
-    return desk.user_key(about.user_id) + xxh3_128_digest(pack(kind))
+    return uow.user_key(about.user_id) + xxh3_128_digest(pack(kind))

@@ -5,13 +5,13 @@ from typing import Any
 
 from agents.delivery import letters
 from agents.inbox import rows
-from agents.routing.notification import Notice
+from agents.routing.notification import Notification
 from agents.templates import CompiledTemplate, RenderError
-from agents.unit_of_work import Desk
+from agents.unit_of_work import UnitOfWork
 from agents.users import consent, profiles, unsubscribe
 from schemas.addresses import fingerprint, locate_phone
 from schemas.content import Channel, Content
-from schemas.deliveries import EVENTS_PER_RUN, About, Delivery
+from schemas.deliveries import EVENTS_PER_RUN, Delivery, NotificationMeta
 from schemas.ids import hash_in_id
 from schemas.messages import AddressChange
 from schemas.requests import Recipient
@@ -31,48 +31,52 @@ def is_direct(to: Recipient | None) -> bool:
 
 
 def to_channel(
-    desk: Desk, notice: Notice, user: User, channel: Channel, *, has_fallback: bool
+    uow: UnitOfWork, notification: Notification, user: User, channel: Channel, *, has_fallback: bool
 ) -> list[str] | None:
     """The deliveries that are now on their way, or None if the channel cannot be used.
 
     Raises:
         RenderError: once that has been reported.
     """
-    pending, to, template = notice.pending, notice.request.to, notice.template.template
+    pending, to, template = (
+        notification.pending,
+        notification.request.to,
+        notification.template.template,
+    )
     about = pending.about
     exempt = consent.overrides_opt_outs(about, required=template.required, direct=is_direct(to))
-    deadline_ms = pending.expires_ms or pending.start_ms + desk.settings.deadline
-    deliveries = address(desk, about, user, channel, to, deadline_ms, exempt, pending.replays)
+    deadline_ms = pending.expires_ms or pending.start_ms + uow.settings.deadline
+    deliveries = address(uow, about, user, channel, to, deadline_ms, exempt, pending.replays)
     if not deliveries:
         return None
-    variables, unsubscribe_url = notice.request.variables, None
-    if unsubscribe.needs_link(notice.template, channel, about.priority):
-        unsubscribe_url = unsubscribe.url_for(desk, deliveries[0])
+    variables, unsubscribe_url = notification.request.variables, None
+    if unsubscribe.needs_link(notification.template, channel, about.priority):
+        unsubscribe_url = unsubscribe.url_for(uow, deliveries[0])
         variables = {"unsubscribe_url": unsubscribe_url} | variables
     try:
-        content = render(desk, notice.template, channel, variables, user, to)
+        content = render(uow, notification.template, channel, variables, user, to)
     except RenderError as error:
-        skip(desk, deliveries, "failed", "render_failed", str(error))
+        skip(uow, deliveries, "failed", "render_failed", str(error))
         raise
 
     if channel == "inbox":
-        if not within_cap(desk, deliveries[0]):
-            return skip(desk, deliveries, "suppressed", "frequency_cap")
-        row = Row(about.id, about.user_id, notice.template.id, content, desk.now_ms)
-        rows.Inbox(desk, about.user_id).show(row, unread=True)
-        desk.report_delivery(deliveries[0], "delivered", "in_inbox")
-        note_reached(desk, deliveries[0])
+        if not within_cap(uow, deliveries[0]):
+            return skip(uow, deliveries, "suppressed", "frequency_cap")
+        row = Row(about.id, about.user_id, notification.template.id, content, uow.now_ms)
+        rows.Inbox(uow, about.user_id).show(row, unread=True)
+        uow.report_delivery(deliveries[0], "delivered", "in_inbox")
+        note_reached(uow, deliveries[0])
         return []
     for delivery in deliveries:
         delivery.content, delivery.unsubscribe_url = content, unsubscribe_url
         delivery.has_ttl, delivery.has_fallback = pending.expires_ms > 0, has_fallback
         delivery.sensitive, delivery.required = template.sensitive, template.required
-    return [delivery.id for delivery in queue(desk, deliveries, user)] or None
+    return [delivery.id for delivery in queue(uow, deliveries, user)] or None
 
 
 def address(
-    desk: Desk,
-    about: About,
+    uow: UnitOfWork,
+    about: NotificationMeta,
     user: User,
     channel: Channel,
     to: Recipient | None,
@@ -85,49 +89,58 @@ def address(
     for delivery in deliveries if replays else ():
         delivery.events = replays * EVENTS_PER_RUN
     if why:
-        detail = user.barred[channel] if why == "address_suppressed" else None
-        return skip(desk, deliveries, "suppressed", why, detail)
+        detail = user.suppressions[channel] if why == "address_suppressed" else None
+        return skip(uow, deliveries, "suppressed", why, detail)
     return deliveries
 
 
-def queue(desk: Desk, deliveries: list[Delivery], user: User) -> list[Delivery]:
+def queue(uow: UnitOfWork, deliveries: list[Delivery], user: User) -> list[Delivery]:
     """Send on those that a provider here can take, and return them."""
     queued = []
     for each in deliveries:
-        if desk.context.gateway.routes(each.channel, each.platform, each.country):
-            desk.report_delivery(each, "queued", "routed")
-            enqueue(desk, each, check=each.direct or each.channel in user.barred)
+        if uow.dependencies.provider_router.routes(each.channel, each.platform, each.country):
+            uow.report_delivery(each, "queued", "routed")
+            enqueue(uow, each, check=each.direct or each.channel in user.suppressions)
             queued.append(each)
         else:
-            desk.report_delivery(each, "failed", "no_provider")
+            uow.report_delivery(each, "failed", "no_provider")
             if not (each.has_fallback or each.silent):
-                letters.for_delivery(desk, each, "no_provider")
+                letters.for_delivery(uow, each, "no_provider")
     return queued
 
 
-def within_cap(desk: Desk, delivery: Delivery) -> bool:
+def within_cap(uow: UnitOfWork, delivery: Delivery) -> bool:
     """Charge marketing that is going out now to its user's frequency cap, if it fits."""
     about, channel = delivery.about, delivery.channel
     if about.priority != "marketing":
         return True
-    per_day = desk.context.settings.channels.get(channel, _DEFAULTS).marketing_per_day
-    allowance = desk.allowance(about.user_id)
-    return consent.take_marketing(allowance, channel, about.id, per_day, desk.now_ms)
+    per_day = uow.dependencies.settings.channels.get(channel, _DEFAULTS).marketing_per_day
+    counters = uow.counters(about.user_id)
+    return consent.take_marketing(counters, channel, about.id, per_day, uow.now_ms)
 
 
-def can_reach(desk: Desk, notice: Notice, channel: Channel) -> bool:
+def can_reach(uow: UnitOfWork, notification: Notification, channel: Channel) -> bool:
     """Whether the channel has consent, an address and a provider. Nothing is reported."""
-    about, to, required = notice.pending.about, notice.request.to, notice.template.template.required
+    about, to, required = (
+        notification.pending.about,
+        notification.request.to,
+        notification.template.template.required,
+    )
     exempt = consent.overrides_opt_outs(about, required=required, direct=is_direct(to))
-    deliveries, why = _recipients(about, desk.user(about.user_id) or NOBODY, channel, to, 0, exempt)
-    routes = desk.context.gateway.routes
+    deliveries, why = _recipients(about, uow.user(about.user_id) or NOBODY, channel, to, 0, exempt)
+    routes = uow.dependencies.provider_router.routes
     return not why and (
         channel == "inbox" or any(routes(channel, d.platform, d.country) for d in deliveries)
     )
 
 
 def _recipients(
-    about: About, user: User, channel: Channel, to: Recipient | None, deadline_ms: int, exempt: bool
+    about: NotificationMeta,
+    user: User,
+    channel: Channel,
+    to: Recipient | None,
+    deadline_ms: int,
+    exempt: bool,
 ) -> tuple[list[Delivery], Why | None]:
     """A delivery for each address. Or one that has none, and why."""
     stem = f"{about.id}-{channel[0]}"
@@ -152,7 +165,7 @@ def _recipients(
             )
             for n, each in enumerate(user.devices)
         ] or deliveries
-    elif user.barred and user.barred.get(channel, "unchecked") != "unchecked":
+    elif user.suppressions and user.suppressions.get(channel, "unchecked") != "unchecked":
         return deliveries, "address_suppressed"
     elif channel == "sms":
         first.address, first.country = user.phone or "", user.country
@@ -162,46 +175,46 @@ def _recipients(
 
 
 def skip(
-    desk: Desk, deliveries: list[Delivery], status: Status, why: Why, detail: str | None = None
+    uow: UnitOfWork, deliveries: list[Delivery], status: Status, why: Why, detail: str | None = None
 ) -> list[Any] | None:
     """Report that these go no further. It returns None, so that a caller can return it."""
     for delivery in deliveries:
-        desk.report_delivery(delivery, status, why, detail)
+        uow.report_delivery(delivery, status, why, detail)
     return None
 
 
 def render(
-    desk: Desk,
+    uow: UnitOfWork,
     template: CompiledTemplate,
     channel: Channel,
     variables: Mapping[str, Any],
     user: User,
     to: Recipient | None = None,
 ) -> Content:
-    desk.batch.check_time()
-    defaults = desk.settings
+    uow.batch.check_time()
+    defaults = uow.settings
     locale = (to and to.locale) or user.locale or defaults.default_locale
     zone = (to and to.timezone) or profiles.zone_of(user) or defaults.default_timezone
     return template.render(channel, variables, locale, zone, defaults.default_locale)
 
 
-def enqueue(desk: Desk, delivery: Delivery, *, check: bool) -> None:
+def enqueue(uow: UnitOfWork, delivery: Delivery, *, check: bool) -> None:
     """To its sender. With `check`, by way of the partition that knows if it is suppressed."""
     delivery.state = "queued"
     if check:
-        change = AddressChange("check", fingerprint(delivery.address), desk.now_ms, "", delivery)
-        desk.batch.post(ADDRESS_CHANGES, address_hash(change.fingerprint), change)
+        change = AddressChange("check", fingerprint(delivery.address), uow.now_ms, "", delivery)
+        uow.batch.post(ADDRESS_CHANGES, address_hash(change.fingerprint), change)
     else:
         topic = CHANNEL_TOPICS[delivery.channel, delivery.about.priority]
-        desk.batch.post(topic, hash_in_id(delivery.id), delivery)
+        uow.batch.post(topic, hash_in_id(delivery.id), delivery)
 
 
-def note_reached(desk: Desk, delivery: Delivery) -> None:
+def note_reached(uow: UnitOfWork, delivery: Delivery) -> None:
     """If its campaign is cancelled and sent again, this user is to be left out."""
     if delivery.about.campaign_id:
-        desk.batch.put(MARKS, reached_key(delivery.id), Mark("reached"))
+        uow.batch.put(MARKS, reached_key(delivery.id), Mark("reached"))
 
 
-def note_not_reached(desk: Desk, delivery: Delivery) -> None:
+def note_not_reached(uow: UnitOfWork, delivery: Delivery) -> None:
     if delivery.about.campaign_id:
-        desk.batch.delete(MARKS, reached_key(delivery.id))
+        uow.batch.delete(MARKS, reached_key(delivery.id))

@@ -3,50 +3,50 @@
 from agents.controls import TemplateUnreadable
 from agents.routing import dispatch
 from agents.routing.notification import forget, reopen, store
-from agents.unit_of_work import Desk
+from agents.unit_of_work import UnitOfWork
 from schemas.deliveries import Delivery
 from schemas.ids import id_key
-from tables.notifications import DELIVERIES, MARKS, PENDING, Mark, Pending
+from tables.notifications import DELIVERIES, MARKS, PENDING, Mark, PendingNotification
 
-_CALL_PATIENCE_MS = 500
+_CALL_TIMEOUT_MS = 500
 # Numbers the event of a delivery that is out of reach, and whose own count is not known.
 _LAST_EVENT = 999_999
 
 
-def note_end(desk: Desk, delivery: Delivery, *, has_failed: bool) -> None:
+def note_end(uow: UnitOfWork, delivery: Delivery, *, has_failed: bool) -> None:
     key = id_key(delivery.about.id)
-    pending = desk.batch.get(PENDING, key)
+    pending = uow.batch.get(PENDING, key)
     if not pending or delivery.id not in pending.awaited:
         return
     pending.awaited.remove(delivery.id)
     if not has_failed:
-        forget(desk, pending)
+        forget(uow, pending)
     elif pending.awaited:
-        desk.batch.put(PENDING, key, pending)
+        uow.batch.put(PENDING, key, pending)
     else:
-        _move_on(desk, pending)
+        _move_on(uow, pending)
 
 
-def is_last_resort(desk: Desk, delivery: Delivery) -> bool:
+def is_last_resort(uow: UnitOfWork, delivery: Delivery) -> bool:
     """Whether no other channel would take over if this delivery failed."""
     if not delivery.has_fallback:
         return True
-    pending = desk.batch.get(PENDING, id_key(delivery.about.id))
-    return bool(pending and not _has_another_channel(desk, pending))
+    pending = uow.batch.get(PENDING, id_key(delivery.about.id))
+    return bool(pending and not _has_another_channel(uow, pending))
 
 
-def run_out_of_patience(desk: Desk, pending: Pending) -> None:
+def time_out(uow: UnitOfWork, pending: PendingNotification) -> None:
     """`fallback_after` has passed. What is unsent is withdrawn, so that one channel is used."""
-    batch, keys = desk.batch, list(map(id_key, pending.awaited))
+    batch, keys = uow.batch, list(map(id_key, pending.awaited))
     stored = batch.load(DELIVERIES, keys)
     states = {delivery.state for delivery in stored.values()}
-    if "sent" in states or 0 < pending.expires_ms <= desk.now_ms:
+    if "sent" in states or 0 < pending.expires_ms <= uow.now_ms:
         return  # Its end will be noted.
-    if not _has_another_channel(desk, pending):
+    if not _has_another_channel(uow, pending):
         return  # Late is better than never.
     if states - {"waiting"}:
-        pending.due_ms = desk.now_ms + _CALL_PATIENCE_MS
-        store(desk, pending)
+        pending.due_ms = uow.now_ms + _CALL_TIMEOUT_MS
+        store(uow, pending)
         return
     for delivery_id, key in zip(pending.awaited, keys, strict=True):
         if delivery := stored.get(key):
@@ -57,20 +57,22 @@ def run_out_of_patience(desk: Desk, pending: Pending) -> None:
                 delivery_id, pending.about, pending.channel, "", None, 0, _LAST_EVENT
             )
             batch.put(MARKS, key, Mark("fell_back"))
-        desk.report_delivery(delivery, "cancelled", "fell_back")
+        uow.report_delivery(delivery, "cancelled", "fell_back")
     pending.awaited = []
-    _move_on(desk, pending)
+    _move_on(uow, pending)
 
 
-def _has_another_channel(desk: Desk, pending: Pending) -> bool:
+def _has_another_channel(uow: UnitOfWork, pending: PendingNotification) -> bool:
     try:
-        notice = reopen(desk, pending)
+        notification = reopen(uow, pending)
     except TemplateUnreadable:
         return True  # The router will wait for it.
-    return any(dispatch.can_reach(desk, notice, each) for each in notice.request.channels or ())
+    return any(
+        dispatch.can_reach(uow, notification, each) for each in notification.request.channels or ()
+    )
 
 
-def _move_on(desk: Desk, pending: Pending) -> None:
-    pending.stage, pending.due_ms = "route", desk.now_ms
-    desk.report(pending, "queued", "falling_back")
-    store(desk, pending)
+def _move_on(uow: UnitOfWork, pending: PendingNotification) -> None:
+    pending.stage, pending.due_ms = "route", uow.now_ms
+    uow.report(pending, "queued", "falling_back")
+    store(uow, pending)

@@ -1,41 +1,41 @@
-"""A notification in the router's hands, and the ways that it leaves them unsent."""
+"""Holds a notification for later, or ends it with a status, without sending it."""
 
 from dataclasses import dataclass
 
 import msgspec
 
 from agents.templates import CompiledTemplate
-from agents.unit_of_work import Desk
+from agents.unit_of_work import UnitOfWork
 from schemas.ids import id_key
 from schemas.requests import Request
 from schemas.status import Status, Why
-from tables.notifications import PENDING, ROUTE_TIMERS, Pending, Stage
+from tables.notifications import PENDING, ROUTE_TIMERS, PendingNotification, Stage
 
 read_request = msgspec.json.Decoder(Request).decode
 
 
 @dataclass(slots=True)
-class Notice:
-    pending: Pending
+class Notification:
+    pending: PendingNotification
     request: Request
     template: CompiledTemplate
 
 
-def reopen(desk: Desk, pending: Pending) -> Notice:
+def reopen(uow: UnitOfWork, pending: PendingNotification) -> Notification:
     """Take up a notification that was admitted earlier, with the template that it had then.
 
     Raises:
         TemplateUnreadable
     """
     about = pending.about
-    template = desk.controls.template(about.template_id or "", about.template_version)
+    template = uow.controls.template(about.template_id or "", about.template_version)
     assert template, "Versions of templates are never deleted"
-    return Notice(pending, read_request(pending.request), template)
+    return Notification(pending, read_request(pending.request), template)
 
 
 def hold(
-    desk: Desk,
-    pending: Pending,
+    uow: UnitOfWork,
+    pending: PendingNotification,
     request: Request,
     stage: Stage,
     due_ms: int,
@@ -52,22 +52,28 @@ def hold(
     pending.due_ms = min(due_ms, pending.expires_ms or due_ms)
     if why and why != pending.waiting_for:
         pending.waiting_for = why
-        desk.report(pending, "deferred", why)
-    store(desk, pending)
+        uow.report(pending, "deferred", why)
+    store(uow, pending)
 
 
-def store(desk: Desk, pending: Pending) -> None:
+def store(uow: UnitOfWork, pending: PendingNotification) -> None:
     key = id_key(pending.about.id)
-    desk.batch.put(PENDING, key, pending)
+    uow.batch.put(PENDING, key, pending)
     if pending.due_ms:
-        desk.batch.wake(ROUTE_TIMERS[pending.about.priority], pending.due_ms, key)
+        uow.batch.wake(ROUTE_TIMERS[pending.about.priority], pending.due_ms, key)
 
 
-def end(desk: Desk, pending: Pending, status: Status, why: Why, detail: str | None = None) -> None:
-    desk.report(pending, status, why, detail)
-    forget(desk, pending)
+def end(
+    uow: UnitOfWork,
+    pending: PendingNotification,
+    status: Status,
+    why: Why,
+    detail: str | None = None,
+) -> None:
+    uow.report(pending, status, why, detail)
+    forget(uow, pending)
 
 
-def forget(desk: Desk, pending: Pending) -> None:
+def forget(uow: UnitOfWork, pending: PendingNotification) -> None:
     if pending.request:  # Otherwise it was never stored.
-        desk.batch.delete(PENDING, id_key(pending.about.id))
+        uow.batch.delete(PENDING, id_key(pending.about.id))

@@ -6,9 +6,9 @@ import msgspec
 
 from agents.delivery import letters, retry
 from agents.routing import digests, dispatch, hours
-from agents.routing.notification import Notice, end, forget, hold
+from agents.routing.notification import Notification, end, forget, hold
 from agents.templates import RenderError
-from agents.unit_of_work import Desk
+from agents.unit_of_work import UnitOfWork
 from agents.users import consent, profiles, unsubscribe
 from schemas.content import Channel
 from schemas.ids import key_for
@@ -22,22 +22,26 @@ from tables.users import NOBODY, User
 THROTTLE_RECHECK_MS = 5 * MINUTE_MS
 
 
-def route(desk: Desk, notice: Notice) -> None:
-    pending, request, template = notice.pending, notice.request, notice.template.template
-    about, now_ms, controls = pending.about, desk.now_ms, desk.controls
-    user = desk.user(about.user_id) or NOBODY
+def route(uow: UnitOfWork, notification: Notification) -> None:
+    pending, request, template = (
+        notification.pending,
+        notification.request,
+        notification.template.template,
+    )
+    about, now_ms, controls = pending.about, uow.now_ms, uow.controls
+    user = uow.user(about.user_id) or NOBODY
 
     def wait(due_ms: int, why: Why) -> None:
-        hold(desk, pending, request, "route", due_ms, why)
+        hold(uow, pending, request, "route", due_ms, why)
 
     if controls.cancels(about):
-        return end(desk, pending, "cancelled", "cancelled_by_operator")
+        return end(uow, pending, "cancelled", "cancelled_by_operator")
     if 0 < pending.expires_ms <= now_ms:
-        return end(desk, pending, "expired", "ttl_passed")
+        return end(uow, pending, "expired", "ttl_passed")
     pending.start_ms = pending.start_ms or min(pending.due_ms or now_ms, now_ms)
-    if not pending.expires_ms and now_ms >= pending.start_ms + desk.settings.deadline:
-        end(desk, pending, "failed", "deadline_passed")
-        return letters.for_request(desk, pending, request, "deadline_passed")
+    if not pending.expires_ms and now_ms >= pending.start_ms + uow.settings.deadline:
+        end(uow, pending, "failed", "deadline_passed")
+        return letters.for_request(uow, pending, request, "deadline_passed")
     if request.schedule_at and (schedule_ms := epoch_ms(request.schedule_at)) > now_ms:
         return wait(schedule_ms, "scheduled")
     if controls.pauses(about):
@@ -49,54 +53,60 @@ def route(desk: Desk, notice: Notice) -> None:
     if not consent.overrides_opt_outs(about, required=template.required, direct=is_direct) and (
         why := consent.opt_out(user, about)
     ):
-        return end(desk, pending, "suppressed", why)
+        return end(uow, pending, "suppressed", why)
     if user.quiet and about.priority != "transactional":
-        zone = profiles.zone_of(user) or desk.settings.default_timezone
+        zone = profiles.zone_of(user) or uow.settings.default_timezone
         opening = hours.next_opening((hours.outside_quiet_hours(user.quiet, zone),), now_ms)
         if opening and opening.from_ms > now_ms:
             return wait(hours.spread(opening.from_ms, now_ms, random()), "quiet_hours")
     if template.digest and not pending.digested:
-        return digests.join(desk, notice, template.digest)
+        return digests.join(uow, notification, template.digest)
     # One that is falling back has had its turn.
     if about.campaign_id and not pending.channel and (pace := controls.throttle(about.campaign_id)):
         if not pending.turn or pending.turn.ordered_ms != pace[1]:
-            pending.turn = _take_turn(desk, about.campaign_id, *pace)
+            pending.turn = _take_turn(uow, about.campaign_id, *pace)
         if pending.turn.at_ms > now_ms:
             recheck_ms = now_ms + int(THROTTLE_RECHECK_MS * (1 + random()) / 2)
             return wait(min(pending.turn.at_ms, recheck_ms), "campaign_rate")
-    return _choose_channels(desk, notice, user)
+    return _choose_channels(uow, notification, user)
 
 
-def _take_turn(desk: Desk, campaign_id: str, rate: float, ordered_ms: int) -> Turn:
+def _take_turn(uow: UnitOfWork, campaign_id: str, rate: float, ordered_ms: int) -> Turn:
     """Each partition spaces out its own share of the campaign."""
-    batch, key = desk.batch, key_for(campaign_id)
+    batch, key = uow.batch, key_for(campaign_id)
     gap_ms = 1000 * batch.layout.partitions / rate
     pace = batch.get(PACES, key)
     # The partitions start in turn, or the first second would hold one from each.
-    first_ms = desk.now_ms + gap_ms * batch.partition / batch.layout.partitions
-    turn_ms = max(pace.next_ms, desk.now_ms) if pace and pace.ordered_ms == ordered_ms else first_ms
+    first_ms = uow.now_ms + gap_ms * batch.partition / batch.layout.partitions
+    turn_ms = max(pace.next_ms, uow.now_ms) if pace and pace.ordered_ms == ordered_ms else first_ms
     batch.put(PACES, key, Pace(turn_ms + gap_ms, ordered_ms))
     return Turn(int(turn_ms), ordered_ms)
 
 
-def _choose_channels(desk: Desk, notice: Notice, user: User) -> None:
-    pending, request, template = notice.pending, notice.request, notice.template.template
+def _choose_channels(uow: UnitOfWork, notification: Notification, user: User) -> None:
+    pending, request, template = (
+        notification.pending,
+        notification.request,
+        notification.template.template,
+    )
     channels: list[Channel] = template.channels
     if request.channels:
         channels = list(dict.fromkeys(request.channels))
-    if why := _obstacle(desk, notice, channels):
-        waited_ms = desk.now_ms - pending.start_ms
-        due_ms = desk.now_ms + retry.recheck_ms(pending.about.priority, waited_ms, random())
-        return hold(desk, pending, request, "route", due_ms, why, keeps_deadline=True)
+    if why := _obstacle(uow, notification, channels):
+        waited_ms = uow.now_ms - pending.start_ms
+        due_ms = uow.now_ms + retry.recheck_ms(pending.about.priority, waited_ms, random())
+        return hold(uow, pending, request, "route", due_ms, why, keeps_deadline=True)
     unrendered: list[Channel] = []
     for tried, channel in enumerate(channels, 1):
         rest = channels[tried:] if template.fallback else []
         # Where this one and all the rest are out of reach, this one is the last.
         has_fallback = bool(rest) and any(
-            dispatch.can_reach(desk, notice, each) for each in (channel, *rest)
+            dispatch.can_reach(uow, notification, each) for each in (channel, *rest)
         )
         try:
-            awaited = dispatch.to_channel(desk, notice, user, channel, has_fallback=has_fallback)
+            awaited = dispatch.to_channel(
+                uow, notification, user, channel, has_fallback=has_fallback
+            )
         except RenderError:
             unrendered.append(channel)
             continue
@@ -104,25 +114,27 @@ def _choose_channels(desk: Desk, notice: Notice, user: User) -> None:
             continue
         if has_fallback and awaited:
             pending.channel, pending.awaited, pending.waiting_for = channel, awaited, None
-            due_ms = desk.now_ms + template.fallback_after if template.fallback_after else 0
+            due_ms = uow.now_ms + template.fallback_after if template.fallback_after else 0
             remainder = msgspec.structs.replace(request, channels=rest)
-            return hold(desk, pending, remainder, "fallback", due_ms)
-        return forget(desk, pending)
+            return hold(uow, pending, remainder, "fallback", due_ms)
+        return forget(uow, pending)
     if unrendered:
-        letters.for_request(desk, pending, request, "render_failed", unrendered)
-    return forget(desk, pending)
+        letters.for_request(uow, pending, request, "render_failed", unrendered)
+    return forget(uow, pending)
 
 
-def _obstacle(desk: Desk, notice: Notice, channels: list[Channel]) -> Why | None:
+def _obstacle(uow: UnitOfWork, notification: Notification, channels: list[Channel]) -> Why | None:
     """Why the channels that it would use now cannot be used yet."""
-    has_inbox = desk.batch.has(ROWS) and desk.batch.has(INBOXES)
-    if has_inbox and desk.context.public_url:
+    has_inbox = uow.batch.has(ROWS) and uow.batch.has(INBOXES)
+    if has_inbox and uow.dependencies.public_url:
         return None
-    usable = [channel for channel in channels if dispatch.can_reach(desk, notice, channel)]
-    for channel in usable[:1] if notice.template.template.fallback else usable:
+    usable = [channel for channel in channels if dispatch.can_reach(uow, notification, channel)]
+    for channel in usable[:1] if notification.template.template.fallback else usable:
         if channel == "inbox" and not has_inbox:
             return "inbox_restoring"
-        needs_link = unsubscribe.needs_link(notice.template, channel, notice.pending.about.priority)
-        if needs_link and not unsubscribe.can_link(desk):
+        needs_link = unsubscribe.needs_link(
+            notification.template, channel, notification.pending.about.priority
+        )
+        if needs_link and not unsubscribe.can_link(uow):
             return "no_public_url"
     return None

@@ -1,4 +1,4 @@
-"""Grouped notifications in; one inbox row for each group, and alerts for what is news."""
+"""Routes groups' updates: keeps one inbox row for each group, and queues alerts for news."""
 
 from functools import cache, partial
 
@@ -11,11 +11,11 @@ from agents.inbox.rows import Inbox
 from agents.routing import dispatch
 from agents.runtime.batch import Batch
 from agents.templates import RenderError
-from agents.unit_of_work import BULK_TABLES, Context, DeliveryAgent, Desk
+from agents.unit_of_work import BULK_TABLES, DeliveryAgent, Dependencies, UnitOfWork
 from agents.users import consent
 from agents.users.erasure import scrub
 from schemas.content import Channel
-from schemas.deliveries import About, Delivery
+from schemas.deliveries import Delivery, NotificationMeta
 from schemas.engagement import MAX_EVENT_BYTES, Aggregated, Params, Reason
 from schemas.errors import Invalid
 from schemas.ids import hash_in_key, new_id
@@ -23,7 +23,7 @@ from schemas.topics import AGGREGATED_NOTIFICATIONS
 from schemas.users import category_name
 from schemas.wire import Decoder, quoted
 from tables.inbox import Row
-from tables.notifications import Pending
+from tables.notifications import PendingNotification
 from tables.users import NOBODY, User
 
 _NOT_NEWS = (Reason.CORRECTED, Reason.WITHDRAWN)
@@ -35,36 +35,36 @@ class Social(DeliveryAgent[Aggregated]):
     batch_size = 300
     decode_all = staticmethod(Decoder(Aggregated, 4 * MAX_EVENT_BYTES).decode_all)
 
-    def __init__(self, context: Context) -> None:
-        super().__init__(context)
-        self._policy = cache(partial(Policy.of, context.settings.aggregation))
+    def __init__(self, dependencies: Dependencies) -> None:
+        super().__init__(dependencies)
+        self._policy = cache(partial(Policy.of, dependencies.settings.aggregation))
 
     def keys_of(self, items: list[Aggregated]) -> list[str]:
         return [output.target_user_id for output in items]
 
     def on_records(self, batch: Batch, items: list[Aggregated]) -> None:
-        with Desk(self.context, batch) as desk:
-            desk.fetch_users(self.keys_of(items))
+        with UnitOfWork(self.dependencies, batch) as uow:
+            uow.fetch_users(self.keys_of(items))
             for output, at_ms in zip(items, batch.arrivals_ms(), strict=True):
-                user = desk.user(output.target_user_id) or NOBODY
-                was_erased = user.erased_ms and desk.controls.predates_erasure(
+                user = uow.user(output.target_user_id) or NOBODY
+                was_erased = user.erased_ms and uow.controls.predates_erasure(
                     output.target_user_id, at_ms
                 )
                 if not (was_erased or user.was_erased_since(at_ms)):
-                    self._route(desk, output, user, at_ms)
+                    self._route(uow, output, user, at_ms)
 
-    def _route(self, desk: Desk, output: Aggregated, user: User, at_ms: int) -> None:
+    def _route(self, uow: UnitOfWork, output: Aggregated, user: User, at_ms: int) -> None:
         params, user_id = output.params, output.target_user_id
         # Either is a dead letter, which can be replayed once a template is pushed.
         try:
-            template = desk.controls.template(output.template_id)
+            template = uow.controls.template(output.template_id)
         except TemplateUnreadable as error:
             raise Invalid(str(error), "template_id") from None
         if not template:
             name = quoted(output.template_id, "of that name")
             raise Invalid(f"there is no template {name}", "template_id")
-        about = About(
-            new_id(desk.now_ms, hash_in_key(desk.user_key(user_id))),
+        about = NotificationMeta(
+            new_id(uow.now_ms, hash_in_key(uow.user_key(user_id))),
             user_id,
             at_ms,
             template.id,
@@ -72,9 +72,9 @@ class Social(DeliveryAgent[Aggregated]):
             category_name(params.event_type),
             "social",
         )
-        if desk.controls.erased:
-            output.data_by = scrub(params, output.actors, output.data_by, desk.controls.erased)
-        inbox = Inbox(desk, user_id)
+        if uow.controls.erased:
+            output.data_by = scrub(params, output.actors, output.data_by, uow.controls.erased)
+        inbox = Inbox(uow, user_id)
         old = inbox.row(output.collapse_key)
         is_news = output.reason not in _NOT_NEWS and params.count > 0
         # A row that newer ones have pushed out does not come back for a mere correction.
@@ -82,7 +82,7 @@ class Social(DeliveryAgent[Aggregated]):
         why = "superseded" if is_stale else consent.opt_out(user, about)
         # A correction reaches a row that is already there, whatever its reader has since chosen.
         if why and (is_stale or is_news or not old):
-            desk.report(Pending(about), "suppressed", why)
+            uow.report(PendingNotification(about), "suppressed", why)
             return
 
         row = Row(
@@ -90,19 +90,19 @@ class Social(DeliveryAgent[Aggregated]):
             user_id,
             template.id,
             None,
-            desk.now_ms,
+            uow.now_ms,
             output.collapse_key,
             output.version,
             old.alerted_version if old else 0,
         )
         try:
-            inbox_text(desk, row, params, output.actors, output.data_by, user)
+            inbox_text(uow, row, params, output.actors, output.data_by, user)
         except RenderError as error:
-            desk.report(Pending(about), "failed", "render_failed", str(error))
-            letters.send(desk, letters.build(desk, about, self.source, "render_failed", output))
+            uow.report(PendingNotification(about), "failed", "render_failed", str(error))
+            letters.send(uow, letters.build(uow, about, self.source, "render_failed", output))
             return
         was_unread = bool(old and inbox.is_unread(old))
-        is_late = bool(output.late) or desk.now_ms >= at_ms + desk.settings.deadline
+        is_late = bool(output.late) or uow.now_ms >= at_ms + uow.settings.deadline
         is_alert = (
             is_news
             and not is_late
@@ -123,43 +123,53 @@ class Social(DeliveryAgent[Aggregated]):
         for channel in channels:
             if channel == "inbox":
                 shown = Delivery(f"{about.id}-i0", about, channel, "", None, 0, silent=not is_alert)
-                desk.report_delivery(
+                uow.report_delivery(
                     shown, "suppressed" if refusal else "delivered", refusal or "in_inbox"
                 )
             elif is_late:
                 held = Delivery(f"{about.id}-{channel[0]}0", about, channel, "", None, 0)
-                desk.report_delivery(held, "suppressed", "late")
+                uow.report_delivery(held, "suppressed", "late")
             elif is_alert or channel == "push":
-                self._dispatch(desk, about, user, channel, row, silent=not is_alert)
+                self._dispatch(uow, about, user, channel, row, silent=not is_alert)
 
     def _dispatch(
-        self, desk: Desk, about: About, user: User, channel: Channel, row: Row, *, silent: bool
+        self,
+        uow: UnitOfWork,
+        about: NotificationMeta,
+        user: User,
+        channel: Channel,
+        row: Row,
+        *,
+        silent: bool,
     ) -> None:
-        deadline_ms = about.submitted_ms + desk.settings.deadline
-        deliveries = dispatch.address(desk, about, user, channel, None, deadline_ms) or []
+        deadline_ms = about.submitted_ms + uow.settings.deadline
+        deliveries = dispatch.address(uow, about, user, channel, None, deadline_ms) or []
         for delivery in deliveries:
             delivery.collapse_key, delivery.version = row.collapse_key, row.version
             delivery.silent = silent
         if (
             deliveries
             and silent
-            and not consent.take_silent_push(desk.allowance(about.user_id), desk.now_ms)
+            and not consent.take_silent_push(uow.counters(about.user_id), uow.now_ms)
         ):
-            dispatch.skip(desk, deliveries, "suppressed", "silent_limit")
+            dispatch.skip(uow, deliveries, "suppressed", "silent_limit")
             return
-        dispatch.queue(desk, deliveries, user)
+        dispatch.queue(uow, deliveries, user)
 
 
 def inbox_text(
-    desk: Desk, row: Row, params: Params, actors: dict[str, str], data_by: str | None, user: User
+    uow: UnitOfWork,
+    row: Row,
+    params: Params,
+    actors: dict[str, str],
+    data_by: str | None,
+    user: User,
 ) -> None:
     """Make the row say what the group says. With nobody left, it says nothing."""
     row.content, row.params, row.actors, row.data_by = None, b"{}", {}, None
-    template = desk.controls.template(row.template_id)
+    template = uow.controls.template(row.template_id)
     if params.count and template:
         row.params, row.actors, row.data_by = msgspec.json.encode(params), actors, data_by
         written = template.channels_with_content
         channel: Channel = "inbox" if "inbox" in written else template.template.channels[0]
-        row.content = dispatch.render(
-            desk, template, channel, msgspec.json.decode(row.params), user
-        )
+        row.content = dispatch.render(uow, template, channel, msgspec.json.decode(row.params), user)

@@ -50,7 +50,7 @@ class Agent(ABC, Generic[T]):
     `batch.informed_ms`."""
     waits_for_group = False
     """Whether its work runs only once the whole group has read what came before it on the
-    outlook's watched topics."""
+    topics in `GroupView.watched`."""
     batch_size = 3000
     """The most records in a slice. Slices get smaller if they take long or write much."""
 
@@ -69,7 +69,7 @@ class Agent(ABC, Generic[T]):
         """Handle the keys given to `batch.wake` that are now due. Some may be stale or repeated."""
         raise NotImplementedError
 
-    def room(self) -> int:
+    def capacity(self) -> int:
         """How many records or timers it can take just now. The rest wait in Kafka."""
         return self.batch_size
 
@@ -82,7 +82,7 @@ class Agent(ABC, Generic[T]):
         return raw
 
     @cached_property
-    def twin(self) -> Topic | None:
+    def repartition_topic(self) -> Topic | None:
         """Carries a public topic's misplaced records to the partition that they belong to."""
         if not self.source.public:
             return None
@@ -90,7 +90,7 @@ class Agent(ABC, Generic[T]):
 
     @property
     def inputs(self) -> list[Topic]:
-        return [self.source, self.twin] if self.twin else [self.source]
+        return [self.source, self.repartition_topic] if self.repartition_topic else [self.source]
 
     @cached_property
     def all_tables(self) -> frozenset[Table[Any]]:

@@ -93,14 +93,14 @@ def create_app(
 
 
 def _add_agent(app: faust.App, runtime: Runtime, agent: Agent[Any]) -> None:
-    doorbell = runtime.doorbells[agent]
+    wakeup = runtime.wakeups[agent]
 
     class Turns(faust.Channel[Agent[Any]]):
         """Has an event whenever one of the agent's partitions has records or timers waiting."""
 
         async def __anext__(self) -> Any:
-            await doorbell.wait()
-            doorbell.clear()
+            await wakeup.wait()
+            wakeup.clear()
             return agent
 
     async def work(turns: Any) -> None:

@@ -1,4 +1,9 @@
-"""Deals partition numbers to workers: evenly, moving few, and never to a cold disk if avoidable."""
+"""Assigns partition numbers to workers: evenly, moving few, and never to a cold disk if avoidable.
+
+Every partition has exactly one active worker, and no worker is also its standby. Each partition
+has a target, and the targets differ by at most one partition between workers. A partition stays
+with a warm worker while its target warms up as a standby, and the target then asks for a rebalance.
+"""
 
 from collections import Counter
 from collections.abc import Collection, Mapping
@@ -9,7 +14,7 @@ from msgspec import Struct, field
 WARM_LAG = 30_000
 
 
-class Bid(Struct):
+class MemberInfo(Struct):
     """What a worker says of itself when it joins."""
 
     url: str
@@ -23,34 +28,41 @@ class Bid(Struct):
     """By name, a hash of each setting that all workers should share."""
 
 
-class Hand(Struct):
+class Tasks(Struct):
     active: list[int] = field(default_factory=list)
     standby: list[int] = field(default_factory=list)
     warming: list[int] = field(default_factory=list)
-    """Standbys that it is to take over. It asks for a new deal when they have caught up."""
+    """Standbys that it is to take over. It asks for a rebalance when they have caught up."""
 
 
-def deal(partitions: int, bids: Mapping[str, Bid], standby_replicas: int) -> dict[str, Hand]:
-    members = sorted(bids)
+def assign_tasks(
+    partitions: int, infos: Mapping[str, MemberInfo], standby_replicas: int
+) -> dict[str, Tasks]:
+    members = sorted(infos)
     # A worker that was frozen still claims what it has lost, so the latest claim wins.
-    by_age = sorted(members, key=lambda member: bids[member].generation)
-    owners = {p: member for member in by_age for p in bids[member].owned if p < partitions}
+    by_age = sorted(members, key=lambda member: infos[member].generation)
+    owners = {p: member for member in by_age for p in infos[member].owned if p < partitions}
     # All warm disks are equally good, or small differences would move partitions for nothing.
-    cold_lags = {m: [lag if lag > WARM_LAG else 0 for lag in bids[m].lags] for m in members}
+    cold_lags = {m: [lag if lag > WARM_LAG else 0 for lag in infos[m].lags] for m in members}
     targets = _balance(partitions, members, owners, cold_lags)
 
-    hands = {member: Hand() for member in members}
+    tasks_of = {member: Tasks() for member in members}
     for p, target in sorted(targets.items()):
         active = min(
             members,
-            key=lambda m: (cold_lags[m][p], m != target, m != owners.get(p), len(hands[m].active)),
+            key=lambda m: (
+                cold_lags[m][p],
+                m != target,
+                m != owners.get(p),
+                len(tasks_of[m].active),
+            ),
         )
-        hands[active].active.append(p)
+        tasks_of[active].active.append(p)
         if active != target:
-            hands[target].warming.append(p)
-            hands[target].standby.append(p)
-    _add_standbys(partitions, hands, bids, min(standby_replicas, len(members) - 1))
-    return hands
+            tasks_of[target].warming.append(p)
+            tasks_of[target].standby.append(p)
+    _add_standbys(partitions, tasks_of, infos, min(standby_replicas, len(members) - 1))
+    return tasks_of
 
 
 def _balance(
@@ -79,29 +91,29 @@ def _balance(
 
 
 def _add_standbys(
-    partitions: int, hands: dict[str, Hand], bids: Mapping[str, Bid], replicas: int
+    partitions: int, tasks_of: dict[str, Tasks], infos: Mapping[str, MemberInfo], replicas: int
 ) -> None:
-    fair_share = -(-partitions * replicas // len(hands))
+    fair_share = -(-partitions * replicas // len(tasks_of))
     holders = {
-        p: {m for m, h in hands.items() if p in h.active + h.standby} for p in range(partitions)
+        p: {m for m, h in tasks_of.items() if p in h.active + h.standby} for p in range(partitions)
     }
 
     def add(p: int, member: str) -> None:
-        hands[member].standby.append(p)
+        tasks_of[member].standby.append(p)
         holders[p].add(member)
 
     # Existing copies stay, as far as that is fair. Then the gaps go to the least loaded.
-    warmest = sorted((bid.lags[p], p, m) for m, bid in bids.items() for p in range(partitions))
+    warmest = sorted((info.lags[p], p, m) for m, info in infos.items() for p in range(partitions))
     coldest = {p: lag for lag, p, _ in warmest}
     for lag, p, member in warmest:
         is_needed = len(holders[p]) <= replicas and member not in holders[p]
-        if is_needed and lag < coldest[p] and len(hands[member].standby) < fair_share:
+        if is_needed and lag < coldest[p] and len(tasks_of[member].standby) < fair_share:
             add(p, member)
     for p in range(partitions):
         while len(holders[p]) <= replicas:
-            add(p, min(hands.keys() - holders[p], key=lambda m: (len(hands[m].standby), m)))
+            add(p, min(tasks_of.keys() - holders[p], key=lambda m: (len(tasks_of[m].standby), m)))
 
 
-def differing_settings(bids: Collection[Bid]) -> list[str]:
-    names = {name for bid in bids for name in bid.settings}
-    return sorted(name for name in names if len({bid.settings.get(name) for bid in bids}) > 1)
+def differing_settings(infos: Collection[MemberInfo]) -> list[str]:
+    names = {name for info in infos for name in info.settings}
+    return sorted(name for name in names if len({info.settings.get(name) for info in infos}) > 1)

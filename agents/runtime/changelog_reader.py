@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from agents.runtime.futures import together
-from agents.runtime.kafka.cluster import EARLIEST, LATEST, Cluster, Place
+from agents.runtime.kafka.cluster import EARLIEST, LATEST, Cluster, TopicPartition
 from agents.runtime.kafka.cursor import Cursor
 from agents.runtime.kafka.fetcher import Fetcher
 from agents.runtime.layout import Layout
@@ -21,11 +21,11 @@ _RECORDS_PER_SLICE = 5000
 
 
 @dataclass(eq=False)
-class Copy:
+class StoreReplica:
     """One partition of one table on this disk, beside its changelog."""
 
     table: Table[Any]
-    place: Place
+    tp: TopicPartition
     store: Store
     offset: int
     """The next record that it needs."""
@@ -48,23 +48,23 @@ def is_usable(position: Position | None, start: int, end: int, at_ms: int) -> bo
 
 async def survey(
     cluster: Cluster, layout: Layout, disk: Disk, tables: list[Table[Any]], numbers: Iterable[int]
-) -> list[Copy]:
-    places = {Place(layout.names[t.changelog], n): t for n in numbers for t in tables}
-    starts, ends = await together(cluster.offsets(places, which) for which in (EARLIEST, LATEST))
-    copies = []
-    for place, table in places.items():
-        store = disk.store(table, place.partition)
+) -> list[StoreReplica]:
+    tps = {TopicPartition(layout.names[t.changelog], n): t for n in numbers for t in tables}
+    starts, ends = await together(cluster.offsets(tps, which) for which in (EARLIEST, LATEST))
+    replicas = []
+    for tp, table in tps.items():
+        store = disk.store(table, tp.partition)
         position = store.position()
         # A derived table's topic is not compacted, so it has no tombstones to miss.
         at_ms = position.at_ms if position and table.derived else now_ms()
-        usable = is_usable(position, starts[place], ends[place], at_ms)
-        offset = position.offset if position and usable else starts[place]
-        copies.append(Copy(table, place, store, offset, ends[place], usable))
-    return copies
+        usable = is_usable(position, starts[tp], ends[tp], at_ms)
+        offset = position.offset if position and usable else starts[tp]
+        replicas.append(StoreReplica(table, tp, store, offset, ends[tp], usable))
+    return replicas
 
 
-class Follower:
-    """Calls `on_level` once for each copy, when it holds all that its changelog held at first.
+class ChangelogReader:
+    """Calls `on_caught_up` once for each copy, when it holds all that its changelog held at first.
 
     If that returns True, the copy is followed for as long as this runs.
     """
@@ -72,31 +72,31 @@ class Follower:
     def __init__(
         self,
         cluster: Cluster,
-        copies: list[Copy],
+        replicas: list[StoreReplica],
         turn: Callable[[], AbstractAsyncContextManager[None]],
-        on_level: Callable[[Copy], bool],
+        on_caught_up: Callable[[StoreReplica], bool],
     ) -> None:
         self._turn = turn
-        self._on_level = on_level
-        self._behind = {copy for copy in copies if copy.lag}
-        self._fetched: dict[Copy, None] = {}
+        self._on_caught_up = on_caught_up
+        self._behind = {replica for replica in replicas if replica.lag}
+        self._fetched: dict[StoreReplica, None] = {}
         self._wake = asyncio.Event()
-        for copy in copies:
-            if not copy.usable:
-                copy.store.wipe()
+        for replica in replicas:
+            if not replica.usable:
+                replica.store.wipe()
         self._cursors = {
-            copy: Cursor(copy.place, copy.offset, partial(self._on_fetch, copy))
-            for copy in copies
-            if copy.lag or on_level(copy)
+            replica: Cursor(replica.tp, replica.offset, partial(self._on_fetch, replica))
+            for replica in replicas
+            if replica.lag or on_caught_up(replica)
         }
         self._fetcher = Fetcher(cluster, "changelogs", self._cursors.values())
 
     async def run(self) -> None:
         await together([self._fetcher.run(), self._apply_forever()])
 
-    def _on_fetch(self, copy: Copy) -> None:
-        if self._cursors[copy].pending:
-            self._fetched[copy] = None
+    def _on_fetch(self, replica: StoreReplica) -> None:
+        if self._cursors[replica].pending:
+            self._fetched[replica] = None
             self._wake.set()
 
     async def _apply_forever(self) -> None:
@@ -108,20 +108,20 @@ class Follower:
     def _apply_slice(self) -> None:
         room = _RECORDS_PER_SLICE
         # The nearest to done goes first, so that small tables never wait for large ones.
-        for copy in sorted(self._fetched, key=lambda each: each.lag):
+        for replica in sorted(self._fetched, key=lambda each: each.lag):
             if room <= 0:
                 self._wake.set()
                 return
-            del self._fetched[copy]
-            cursor = self._cursors[copy]
+            del self._fetched[replica]
+            cursor = self._cursors[replica]
             records = cursor.take(room)
             room -= len(records)
-            changes = copy.table.replay(copy.store, records)
-            copy.store.write(changes, Position(cursor.offset, now_ms()))
-            copy.offset = cursor.offset
-            if copy in self._behind and not copy.lag:
-                self._behind.remove(copy)
-                if not self._on_level(copy):
+            changes = replica.table.replay(replica.store, records)
+            replica.store.write(changes, Position(cursor.offset, now_ms()))
+            replica.offset = cursor.offset
+            if replica in self._behind and not replica.lag:
+                self._behind.remove(replica)
+                if not self._on_caught_up(replica):
                     self._fetcher.drop(cursor)
                     continue
-            self._on_fetch(copy)
+            self._on_fetch(replica)

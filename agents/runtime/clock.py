@@ -12,7 +12,7 @@ from typing import Literal
 
 from agents.runtime.batch import NO_HEADERS
 from agents.runtime.faults import Faults
-from agents.runtime.kafka.cluster import BROKER_ERRORS, Cluster, Place
+from agents.runtime.kafka.cluster import BROKER_ERRORS, Cluster, TopicPartition
 from agents.runtime.kafka.produce import produce
 from schemas import times
 from schemas.settings import Settings
@@ -46,10 +46,10 @@ class ClockMonitor:
         while True:
             try:
                 async with Cluster.connect(self._settings.kafka) as cluster:
-                    place = Place(CHECKPOINTS.name_in(self._settings), 0)
-                    await cluster.describe([place.topic])
+                    tp = TopicPartition(CHECKPOINTS.name_in(self._settings), 0)
+                    await cluster.describe([tp.topic])
                     while True:
-                        await self._compare(cluster, place)
+                        await self._compare(cluster, tp)
                         await self._wait_for_next()
             except BROKER_ERRORS as error:
                 if not self.is_right.is_set():
@@ -57,12 +57,12 @@ class ClockMonitor:
                     self._faults.report("clock_skew", "", cause, blocks_codes=True)
                 await asyncio.sleep(_TICK_S)
 
-    async def _compare(self, cluster: Cluster, place: Place) -> None:
+    async def _compare(self, cluster: Cluster, tp: TopicPartition) -> None:
         sent_ms = times.now_ms()
         # The broker stamps this topic's records, and says so in its reply.
-        written = await produce(cluster, {place: [(b"clock", None, NO_HEADERS)]})
+        written = await produce(cluster, {tp: [(b"clock", None, NO_HEADERS)]})
         round_trip_ms = times.now_ms() - sent_ms
-        own_skew_ms = sent_ms + round_trip_ms // 2 - written[place].at_ms
+        own_skew_ms = sent_ms + round_trip_ms // 2 - written[tp].at_ms
         system_skew_ms = own_skew_ms + times.system_clock_lead_ms()
         choice = clock_to_follow(system_skew_ms, own_skew_ms, round_trip_ms)
         if choice == "system":

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from agents.runtime.session import Term
+from agents.runtime.session import Session
 
 
 @dataclass
@@ -30,12 +30,14 @@ class Gauges:
     """By the default name of the agent's topic."""
 
 
-def measure(term: Term | None, commits: int, recoveries: int, now_ms: int) -> Gauges:
-    if not term:
+def measure(session: Session | None, commits: int, recoveries: int, now_ms: int) -> Gauges:
+    if not session:
         return Gauges(commits, recoveries)
-    hand = term.share.deal.hand
-    gauges = Gauges(commits + term.commits, recoveries, hand.active, hand.standby, term.restoring)
-    for (agent, _), job in term.jobs.items():
+    tasks = session.generation.assignment.tasks
+    gauges = Gauges(
+        commits + session.commits, recoveries, tasks.active, tasks.standby, session.restoring
+    )
+    for (agent, _), job in session.jobs.items():
         backlog = gauges.backlogs.setdefault(agent.source.name, Backlog())
         backlog.lag += job.lag
         if job.task.paused_until_ms or agent.is_held():

@@ -1,4 +1,4 @@
-"""What a worker knows beyond the partition at hand."""
+"""What agents know of the whole consumer group: its global table, progress and faults."""
 
 from collections.abc import Callable, Sequence
 from typing import Protocol
@@ -8,7 +8,7 @@ from agents.runtime.faults import Faults
 from schemas.topics import Topic
 
 
-class Mirror(Protocol):
+class GlobalTable(Protocol):
     """The whole of a small compacted topic, which every worker keeps in memory."""
 
     topic: Topic
@@ -19,18 +19,18 @@ class Mirror(Protocol):
         """Records that a new deployment needs. No agent starts until there are none."""
 
 
-class Outlook:
+class GroupView:
     """The runtime keeps this current. On the simulator, nothing is ever behind."""
 
-    def __init__(self, mirror: Mirror, faults: Faults) -> None:
-        self.mirror = mirror
-        self.has_mirror = False
-        """Whether the mirror has been read to its end at least once."""
+    def __init__(self, global_table: GlobalTable, faults: Faults) -> None:
+        self.global_table = global_table
+        self.has_global_table = False
+        """Whether the global table has been read to its end at least once."""
         self.faults = faults
         self.watched: Sequence[Topic] = ()
         """Inputs that `has_settled` vouches for, in the order that a record passes through them."""
         self.share = 1.0
-        """The fraction of all partitions that this worker owns, and so of any shared budget."""
+        """The fraction of all partitions that this worker owns, and so of any shared rate limit."""
         self.commit_ms = 0
         """About how long a commit takes, at worst."""
         self.settled_ms = NEVER_MS
@@ -38,7 +38,7 @@ class Outlook:
         self.ask: Callable[[int], None] = lambda at_ms: None
 
     def has_settled(self, at_ms: int) -> bool:
-        """Whether all that had reached the mirror and the watched topics by then has taken effect.
+        """Whether all that had reached the global and watched topics by then has taken effect.
 
         That holds across the group, and counts what is behind an open transaction. If it is not
         known yet, the runtime starts to find out.

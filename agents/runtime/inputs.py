@@ -1,4 +1,4 @@
-"""A term's input partitions: where each starts, how far it is committed, and if it is the same."""
+"""A session's input partitions: where each starts, what is committed, and if its topic changed."""
 
 import asyncio
 from collections import defaultdict
@@ -9,7 +9,14 @@ from agents.runtime.batch import NO_HEADERS, Outgoing
 from agents.runtime.faults import EVENT_S, Faults
 from agents.runtime.futures import together
 from agents.runtime.kafka import checkpoints
-from agents.runtime.kafka.cluster import EARLIEST, LATEST, Cluster, Place, TopicInfo, TopicsChanged
+from agents.runtime.kafka.cluster import (
+    EARLIEST,
+    LATEST,
+    Cluster,
+    TopicInfo,
+    TopicPartition,
+    TopicsChanged,
+)
 from agents.runtime.kafka.cursor import Cursor
 from schemas.errors import BelfryError
 from schemas.messages import Checkpoint
@@ -33,39 +40,39 @@ class Inputs:
 
     async def open(
         self,
-        wanted: Mapping[Place, Callable[[], None]],
+        wanted: Mapping[TopicPartition, Callable[[], None]],
         has_state: Callable[[set[int]], Awaitable[bool]],
         faults: Faults,
-    ) -> dict[Place, Cursor]:
+    ) -> dict[TopicPartition, Cursor]:
         """A cursor for each place, which calls its function after a fetch.
 
         Raises:
             BelfryError: if state is stored, but not how much input it stands for.
         """
-        cluster, places = self._cluster, list(wanted)
-        if not places:
+        cluster, tps = self._cluster, list(wanted)
+        if not tps:
             return {}
-        progress = await checkpoints.load_progress(cluster, self._settings, places, stable=True)
-        unread = {place.partition % self._partitions for place in places}
-        for place, (offset, checkpoint) in progress.items():
+        progress = await checkpoints.load_progress(cluster, self._settings, tps, stable=True)
+        unread = {tp.partition % self._partitions for tp in tps}
+        for tp, (offset, checkpoint) in progress.items():
             if checkpoint:
                 checkpoints.check_partitions(checkpoint.partitions, self._partitions)
             if checkpoint or offset >= 0:
-                unread.discard(place.partition % self._partitions)
+                unread.discard(tp.partition % self._partitions)
         if unread and await has_state(unread):
             raise BelfryError(_no_offsets(self._settings.kafka.group))
-        starts, ends = await together(cluster.offsets(places, at) for at in (EARLIEST, LATEST))
+        starts, ends = await together(cluster.offsets(tps, at) for at in (EARLIEST, LATEST))
         cursors, problems = {}, defaultdict[str, list[str]](list)
-        for place, on_fetch in wanted.items():
-            extent, known = range(starts[place], ends[place]), progress[place]
-            start = checkpoints.choose_start(known, self._topics[place.topic].id, extent)
+        for tp, on_fetch in wanted.items():
+            extent, known = range(starts[tp], ends[tp]), progress[tp]
+            start = checkpoints.choose_start(known, self._topics[tp.topic].id, extent)
             if start.problem:
-                problems[place.topic].append(f"{place} {start.problem}.")
+                problems[tp.topic].append(f"{tp} {start.problem}.")
                 faults.skipped += start.skipped
-            cursor = cursors[place] = Cursor(place, start.offset, on_fetch)
+            cursor = cursors[tp] = Cursor(tp, start.offset, on_fetch)
             is_recorded = known == (start.offset, self._checkpoint(cursor))
             self._committed[cursor] = start.offset if is_recorded else -1
-            self._anchors[place.partition % self._partitions] = cursor
+            self._anchors[tp.partition % self._partitions] = cursor
         for topic, sentences in problems.items():
             faults.report("records_skipped", topic, " ".join(sentences), for_s=EVENT_S)
         return cursors
@@ -78,7 +85,7 @@ class Inputs:
 
     def records_for(self, reached: Mapping[Cursor, Checkpoint]) -> list[Outgoing]:
         return [
-            (checkpoints.checkpoint_key(cursor.place), pack(checkpoint), NO_HEADERS)
+            (checkpoints.checkpoint_key(cursor.tp), pack(checkpoint), NO_HEADERS)
             for cursor, checkpoint in reached.items()
         ]
 
@@ -89,14 +96,14 @@ class Inputs:
         """Raise `TopicsChanged` once one of these topics comes, goes, grows or is made again.
 
         A fetch names its topic by name alone. Until this notices, an offset in a topic that was
-        made again is committed with the old topic's id, so the next term does not trust it.
+        made again is committed with the old topic's id, so the next session does not trust it.
         """
         seen: dict[Cursor, int] = {}
         for round_number in count():
             await asyncio.sleep(_WATCH_S)
             if has_lapsed():
                 raise TopicsChanged("trying again a topic that was refused")
-            moved = {c.place.topic for c in self._committed if seen.get(c) != c.fetch_offset}
+            moved = {c.tp.topic for c in self._committed if seen.get(c) != c.fetch_offset}
             seen = {cursor: cursor.fetch_offset for cursor in self._committed}
             if names := moved if round_number % _IDLE_ROUNDS else {*moved, *public}:
                 found = await self._cluster.describe(names, skip_denied=True)
@@ -105,7 +112,7 @@ class Inputs:
                         raise TopicsChanged(f"the topic {name} has changed")
 
     def _checkpoint(self, cursor: Cursor) -> Checkpoint:
-        return Checkpoint(cursor.offset, self._topics[cursor.place.topic].id, self._partitions)
+        return Checkpoint(cursor.offset, self._topics[cursor.tp.topic].id, self._partitions)
 
 
 def _no_offsets(group: str) -> str:

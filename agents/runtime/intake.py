@@ -39,9 +39,9 @@ class Intake:
 
     def feed(self, origin: Origin, records: Sequence[Record], batch: Batch) -> None:
         records, items = self._decoded(origin, records, batch)
-        forwarded = origin.topic is self._agent.twin
-        if self._agent.twin and not forwarded:
-            records, items = self._placed(self._agent.twin, records, items, batch)
+        forwarded = origin.topic is self._agent.repartition_topic
+        if self._agent.repartition_topic and not forwarded:
+            records, items = self._placed(self._agent.repartition_topic, records, items, batch)
         if items:
             batch.arrivals_ms = partial(_arrivals_ms, records, forwarded, batch.now_ms)
             self._agent.on_records(batch, items)
@@ -56,9 +56,11 @@ class Intake:
         letter = DeadLetter(
             code=_CODES.get(type(error), "invalid"),
             reason=str(error),
-            topic=layout.names[agent.source if origin.topic is agent.twin else origin.topic],
+            topic=layout.names[
+                agent.source if origin.topic is agent.repartition_topic else origin.topic
+            ],
             partition=origin.partition,
-            offset=None if origin.topic is agent.twin else record.offset,
+            offset=None if origin.topic is agent.repartition_topic else record.offset,
             at=at,
             payload=payload,
             encoding=encoding,
@@ -86,7 +88,7 @@ class Intake:
         return good, items
 
     def _placed(
-        self, twin: Topic, records: Sequence[Record], items: list[Any], batch: Batch
+        self, repartition_topic: Topic, records: Sequence[Record], items: list[Any], batch: Batch
     ) -> tuple[Sequence[Record], list[Any]]:
         """Keep what belongs to this partition, and pass on the rest."""
         count, here = batch.layout.partitions, batch.partition
@@ -102,12 +104,12 @@ class Intake:
             if (home := home_of[key]) != here:
                 outgoing = (arrived_ms.to_bytes(8), record.value, NO_HEADERS)
                 for number in range(count) if home < 0 else (home,):
-                    batch.outbox[twin, number].append(outgoing)
+                    batch.outbox[repartition_topic, number].append(outgoing)
         return list(compress(records, stays)), list(compress(items, stays))
 
 
 def _arrivals_ms(records: Sequence[Record], forwarded: bool, now_ms: int) -> list[int]:
-    # On the twin, the key holds the time of first arrival.
+    # On a repartition topic, the key holds the time of first arrival.
     if forwarded:
         stamps = [int.from_bytes(record.key or b"") for record in records]
     else:

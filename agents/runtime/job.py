@@ -2,7 +2,7 @@
 
 from agents.runtime.agent import Lane
 from agents.runtime.batch import NEVER_MS
-from agents.runtime.group_view import Outlook
+from agents.runtime.group_view import GroupView
 from agents.runtime.intake import Origin
 from agents.runtime.kafka.cursor import Cursor
 from agents.runtime.task import Task
@@ -12,11 +12,11 @@ _SLACK_MS = 1000
 
 
 class Job:
-    def __init__(self, task: Task, outlook: Outlook) -> None:
+    def __init__(self, task: Task, group: GroupView) -> None:
         self.task = task
         self.inputs: dict[Origin, Cursor] = {}
         self.waits_for: list[Job] = []
-        self._outlook = outlook
+        self._group = group
         self._timers_first = False
 
     def has_work(self, now_ms: int) -> bool:
@@ -39,32 +39,32 @@ class Job:
         """Run one slice. False if none of its work may run yet."""
         if not (allowance := self._allowance(now_ms)):
             return False
-        room, horizon_ms = allowance
+        capacity, horizon_ms = allowance
         task, due_by_ms = self.task, min(now_ms, horizon_ms)
         task.partition.informed_ms = self.informed_ms
         # Timers and inputs take turns, so that none can starve another.
         ready = [origin for origin, cursor in self.inputs.items() if cursor.has_any(horizon_ms)]
         self._timers_first = not self._timers_first
         if task.next_due_ms <= due_by_ms and (self._timers_first or not ready):
-            task.fire_timers(now_ms, room, due_by_ms)
+            task.fire_timers(now_ms, capacity, due_by_ms)
         elif ready:
             cursor = self.inputs[ready[0]] = self.inputs.pop(ready[0])
-            cursor.put_back(task.consume(ready[0], cursor.take(room, horizon_ms), now_ms))
+            cursor.put_back(task.consume(ready[0], cursor.take(capacity, horizon_ms), now_ms))
         return True
 
     def _allowance(self, now_ms: int) -> tuple[int, int] | None:
         """How many records or timers the agent may be given now, and how new they may be."""
         agent, horizon_ms = self.task.agent, NEVER_MS
-        if not (room := self.task.room(now_ms)):
+        if not (capacity := self.task.capacity(now_ms)):
             return None
         if agent.lane is Lane.BULK and not self._is_informed(now_ms):
             return None
         if agent.waits_for_group:
-            horizon_ms = self._outlook.horizon_ms(now_ms)
+            horizon_ms = self._group.horizon_ms(now_ms)
             has_input = any(cursor.has_any(horizon_ms) for cursor in self.inputs.values())
             if not (horizon_ms and (has_input or self.task.next_due_ms <= horizon_ms)):
                 return None
-        return room, horizon_ms
+        return capacity, horizon_ms
 
     def _is_informed(self, now_ms: int) -> bool:
         cursors = (cursor for job in self.waits_for for cursor in job.inputs.values())

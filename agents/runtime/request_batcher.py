@@ -18,7 +18,7 @@ class _Caller(NamedTuple):
     answer: "asyncio.Future[list[Any]]"
 
 
-class Pool:
+class RequestBatcher:
     def __init__(self, call: Callable[[Job, Callable[[Batch], Any], bool], Awaitable[Any]]) -> None:
         """`call` takes a job, a step, and whether the step can be cut short and split."""
         self._call = call

@@ -1,4 +1,4 @@
-"""Runs a worker's agents, one term after another, and answers for the partitions that it owns."""
+"""Runs a worker's agents, one session after another, and gives HTTP access to its partitions."""
 
 import asyncio
 import logging
@@ -10,15 +10,15 @@ from time import monotonic
 from typing import Any, TypeVar
 
 from agents.runtime.agent import Agent, Lane, tables_of, topics_of
-from agents.runtime.assignor import Bid
-from agents.runtime.barrier import Lookout
+from agents.runtime.assignor import MemberInfo
+from agents.runtime.barrier import CatchUpBarrier
 from agents.runtime.batch import Batch
 from agents.runtime.changelog_reader import survey
 from agents.runtime.clock import ClockMonitor
 from agents.runtime.faults import EVENT_S
 from agents.runtime.futures import together
 from agents.runtime.gauges import Gauges, measure
-from agents.runtime.group_view import Outlook
+from agents.runtime.group_view import GroupView
 from agents.runtime.job import Job
 from agents.runtime.kafka.admin import ensure_topics
 from agents.runtime.kafka.cluster import (
@@ -31,11 +31,11 @@ from agents.runtime.kafka.cluster import (
     TopicRefused,
     TopicsChanged,
 )
-from agents.runtime.kafka.membership import Membership, Share
+from agents.runtime.kafka.membership import Generation, Membership
 from agents.runtime.kafka.transaction import Transactions
 from agents.runtime.layout import Layout
 from agents.runtime.open_files import files_for_tables
-from agents.runtime.session import Site, Term
+from agents.runtime.session import Session, WorkerResources
 from agents.runtime.settings_digest import shared_settings
 from agents.runtime.topic_holds import TopicHolds
 from schemas.errors import Unavailable
@@ -54,7 +54,7 @@ R = TypeVar("R")
 _TRANSACTION_TIMEOUT_MS = 10_000
 _STUCK_S, _STALLED_S = 120, 8
 _REJOIN_S = 2
-_VIEW_PATIENCE_S = 3
+_VIEW_TIMEOUT_S = 3
 _RETRY_S = (0.05, 0.2, 0.5, 1.0)
 
 
@@ -68,60 +68,60 @@ class Elsewhere(Exception):
 
 class Runtime:
     def __init__(
-        self, settings: Settings, agents: Sequence[Agent[Any]], outlook: Outlook, url: str
+        self, settings: Settings, agents: Sequence[Agent[Any]], group: GroupView, url: str
     ) -> None:
         self.agents = agents
-        self.outlook = outlook
+        self.group = group
         self.url = url
-        self.doorbells = {agent: asyncio.Event() for agent in agents}
-        self.term: Term | None = None
+        self.wakeups = {agent: asyncio.Event() for agent in agents}
+        self.session: Session | None = None
         self._settings = settings
         self._directory = StateDirectory(Path(settings.data_dir) / "state")
         self._transactional_id = f"{settings.kafka.group}-{self._directory.worker_id}"
-        self._site: Site | None = None
+        self._resources: WorkerResources | None = None
         self._membership: Membership | None = None
-        self._holds = TopicHolds(outlook.faults)
+        self._holds = TopicHolds(group.faults)
         self._failures = self._commits = self._recoveries = 0
 
     async def run(self) -> None:
         """Work until cancelled, then commit and hand over. Broker errors never end it."""
-        settings, outlook = self._settings, self.outlook
+        settings, group = self._settings, self.group
         open_files = files_for_tables() // len(tables_of(self.agents))
         disk = Disk(self._directory.tables, open_files, self._on_corruption)
         with closing(self._directory), closing(disk):
             layout = await self._prepare()
-            lookout = Lookout(settings.kafka, layout, outlook)
+            barrier = CatchUpBarrier(settings.kafka, layout, group)
             inputs = [layout.names[topic] for agent in self.agents for topic in agent.inputs]
-            bid = Bid(self.url, self._transactional_id, [0] * layout.partitions)
-            bid.settings = shared_settings(settings)
-            membership = Membership(settings.kafka, inputs, bid, self._lags, outlook.faults)
-            clock = ClockMonitor(settings, outlook.faults, membership.restart)
-            site = Site(
+            info = MemberInfo(self.url, self._transactional_id, [0] * layout.partitions)
+            info.settings = shared_settings(settings)
+            membership = Membership(settings.kafka, inputs, info, self._lags, group.faults)
+            clock = ClockMonitor(settings, group.faults, membership.restart)
+            resources = WorkerResources(
                 settings,
-                self.doorbells,
+                self.wakeups,
                 layout,
                 disk,
-                outlook,
+                group,
                 self._holds,
-                membership.ask_for_new_deal,
-                lookout,
+                membership.request_rebalance,
+                barrier,
             )
-            self._site, self._membership = site, membership
-            # The terms outlive the membership, whose last act is to ask for a final commit.
-            terms = asyncio.create_task(self._serve_terms(site, membership))
+            self._resources, self._membership = resources, membership
+            # The sessions outlive the membership, whose last act is to ask for a final commit.
+            sessions = asyncio.create_task(self._serve_sessions(resources, membership))
             try:
-                chores = membership.run(clock.is_right), clock.run(), lookout.run()
-                await together([*chores, asyncio.shield(terms)])
+                chores = membership.run(clock.is_right), clock.run(), barrier.run()
+                await together([*chores, asyncio.shield(sessions)])
             finally:
-                terms.cancel()
-                await asyncio.wait([terms])
+                sessions.cancel()
+                await asyncio.wait([sessions])
 
     async def take_turn(self, agent: Agent[Any]) -> None:
-        if term := self.term:
+        if session := self.session:
             try:
-                await term.scheduler.take_turn(agent)
+                await session.scheduler.take_turn(agent)
             except Exception as error:  # noqa: BLE001 - Faust would restart the agent and go on.
-                term.fail(error)
+                session.fail(error)
 
     @property
     def ready(self) -> bool:
@@ -130,43 +130,45 @@ class Runtime:
     @property
     def why_not_ready(self) -> str | None:
         """What keeps this worker from sending codes. A provider's outage is not this worker's."""
-        for fault in self.outlook.faults.active():
+        for fault in self.group.faults.active():
             if fault.blocks_codes:
                 return fault.cause
-        if not (self.term and self.term.open):
+        if not (self.session and self.session.open):
             return "Waiting for Kafka, or for the group to share out its work"
-        since = self.term.scheduler.uncommitted_since
+        since = self.session.scheduler.uncommitted_since
         if since and monotonic() - since > _STALLED_S:
             return "Kafka does not answer"
-        urgent = (job.task for job in self.term.jobs.values() if job.task.agent.lane is Lane.URGENT)
+        urgent = (
+            job.task for job in self.session.jobs.values() if job.task.agent.lane is Lane.URGENT
+        )
         return None if all(task.restored for task in urgent) else "Restoring users from Kafka"
 
     @property
     def stuck(self) -> bool:
         """Every call to Kafka has a timeout, so work that stays uncommitted is our own fault."""
-        since = self.term and self.term.scheduler.uncommitted_since
+        since = self.session and self.session.scheduler.uncommitted_since
         return bool(since and monotonic() - since > _STUCK_S)
 
     def gauges(self) -> Gauges:
-        return measure(self.term, self._commits, self._recoveries, now_ms())
+        return measure(self.session, self._commits, self._recoveries, now_ms())
 
     @property
     def owners(self) -> list[str]:
         """For each partition number, the URL of its worker."""
-        deal = self._share().deal
-        return [deal.urls[index] for index in deal.owners]
+        assignment = self._generation().assignment
+        return [assignment.urls[index] for index in assignment.owners]
 
     @property
     def workers(self) -> list[str]:
         """The URL of each worker in the group, even one that owns nothing."""
-        return self._share().deal.urls
+        return self._generation().assignment.urls
 
     def number_for(self, hashed: int) -> int:
         """The partition of a partition hash, if this worker owns it."""
-        deal = self._share().deal
-        number = hashed % len(deal.owners)
-        if number not in deal.hand.active:
-            raise Elsewhere(deal.urls[deal.owners[number]])
+        assignment = self._generation().assignment
+        number = hashed % len(assignment.owners)
+        if number not in assignment.tasks.active:
+            raise Elsewhere(assignment.urls[assignment.owners[number]])
         return number
 
     def read(self, agent: Agent[Any], hashed: int, query: Callable[[Batch], R]) -> R:
@@ -175,8 +177,8 @@ class Runtime:
 
     async def call(self, agent: Agent[Any], hashed: int, step: Callable[[Batch], R]) -> R:
         """Change state as one of `agent`'s batches would, and return after the commit."""
-        term, job = self._serving(agent, hashed)
-        return await term.call(job, step)
+        session, job = self._serving(agent, hashed)
+        return await session.call(job, step)
 
     async def call_each(
         self,
@@ -186,45 +188,51 @@ class Runtime:
         items: list[T],
     ) -> list[R]:
         """Like `call`, but callers who come at the same time with the same `step` share a batch."""
-        term, job = self._serving(agent, hashed)
-        return await term.pool.call(job, step, items)
+        session, job = self._serving(agent, hashed)
+        return await session.batcher.call(job, step, items)
 
-    async def refresh_mirror(self) -> None:
-        """Return once the mirror holds all that its topic holds now."""
-        await self._look_out(Lookout.refresh_mirror, "Kafka does not answer")
+    async def refresh_global_table(self) -> None:
+        """Return once the global table holds all that its topic holds now."""
+        await self._wait_on_barrier(CatchUpBarrier.refresh_global_table, "Kafka does not answer")
 
     async def until_read(self, topic: Topic) -> None:
         """Return once all that an input holds now has taken effect, on whichever worker."""
-        await self._look_out(partial(Lookout.until_read, topic=topic), f"{topic.name} is behind")
+        await self._wait_on_barrier(
+            partial(CatchUpBarrier.until_read, topic=topic), f"{topic.name} is behind"
+        )
 
     async def view(self, table: Table[Any], hashed: int, query: Callable[[Batch], R]) -> R:
         """Ask a derived table, once it shows everything that was committed before this call."""
-        number, term = self.number_for(hashed), self.term
-        if not (term and term.open and await term.catch_up(table, number, _VIEW_PATIENCE_S)):
+        number, session = self.number_for(hashed), self.session
+        if not (
+            session and session.open and await session.catch_up(table, number, _VIEW_TIMEOUT_S)
+        ):
             raise Unavailable(f"The {table.name} is catching up")
-        return term.partitions[number].read(query, now_ms())
+        return session.partitions[number].read(query, now_ms())
 
-    async def _look_out(
-        self, wait: Callable[[Lookout, Cluster], Awaitable[None]], otherwise: str
+    async def _wait_on_barrier(
+        self, wait: Callable[[CatchUpBarrier, Cluster], Awaitable[None]], otherwise: str
     ) -> None:
-        if not (self.term and self._site):
+        if not (self.session and self._resources):
             raise Unavailable("This worker is joining the group")
         try:
-            await asyncio.wait_for(wait(self._site.lookout, self.term.cluster), _VIEW_PATIENCE_S)
+            await asyncio.wait_for(
+                wait(self._resources.barrier, self.session.cluster), _VIEW_TIMEOUT_S
+            )
         except BROKER_ERRORS:
             raise Unavailable(otherwise) from None
 
-    def _share(self) -> Share:
-        if not (share := self._membership and self._membership.share):
+    def _generation(self) -> Generation:
+        if not (generation := self._membership and self._membership.generation):
             raise Unavailable("This worker is joining the group")
-        return share
+        return generation
 
-    def _serving(self, agent: Agent[Any], hashed: int) -> tuple[Term, Job]:
-        number, term = self.number_for(hashed), self.term
-        job = term.jobs.get((agent, number)) if term and term.open else None
-        if not (term and job and job.task.restored):
+    def _serving(self, agent: Agent[Any], hashed: int) -> tuple[Session, Job]:
+        number, session = self.number_for(hashed), self.session
+        job = session.jobs.get((agent, number)) if session and session.open else None
+        if not (session and job and job.task.restored):
             raise Unavailable("The partition is being restored")
-        return term, job
+        return session, job
 
     async def _prepare(self) -> Layout:
         while True:
@@ -236,31 +244,31 @@ class Runtime:
             except BROKER_ERRORS as error:
                 await self._back_off(error)
 
-    async def _serve_terms(self, site: Site, membership: Membership) -> None:
+    async def _serve_sessions(self, resources: WorkerResources, membership: Membership) -> None:
         while True:
-            share = None
+            generation = None
             try:
                 async with Cluster.connect(self._settings.kafka) as cluster:
                     # Before waiting for the group, so that our own open transaction ends at once.
                     transactions = await self._open_transactions(cluster, self._transactional_id)
-                    async with membership.hold() as share:
-                        topics = await self._review_topics(site, cluster)
-                        term = Term(site, share, cluster, transactions, topics)
-                        await self._serve(term, cluster, share)
+                    async with membership.hold() as generation:
+                        topics = await self._review_topics(resources, cluster)
+                        session = Session(resources, generation, cluster, transactions, topics)
+                        await self._serve(session, cluster, generation)
             except Corrupted:
-                pass  # It has been reported, and the next term rebuilds the table.
+                pass  # It has been reported, and the next session rebuilds the table.
             except TopicsChanged as change:
                 log.info("Starting afresh: %s", change.args[0])
             except BROKER_ERRORS as error:
                 self._hold_if_lasting(error)
                 await self._back_off(error)
-                if share and isinstance(error, Refused) and error.code in FENCED:
-                    # Another term with this share would only be refused again.
+                if generation and isinstance(error, Refused) and error.code in FENCED:
+                    # Another session in this generation would only be refused again.
                     with suppress(TimeoutError):
-                        await asyncio.wait_for(share.revoked.wait(), _REJOIN_S)
-                    if not share.revoked.is_set():
+                        await asyncio.wait_for(generation.revoked.wait(), _REJOIN_S)
+                    if not generation.revoked.is_set():
                         membership.restart()
-                        await share.revoked.wait()
+                        await generation.revoked.wait()
 
     def _hold_if_lasting(self, error: Exception) -> None:
         if isinstance(error, BatchTooLarge):
@@ -268,43 +276,51 @@ class Runtime:
         elif isinstance(error, TopicRefused):
             self._holds.hold(error.access, error.topic, error.cause)
 
-    async def _review_topics(self, site: Site, cluster: Cluster) -> dict[str, TopicInfo]:
+    async def _review_topics(
+        self, resources: WorkerResources, cluster: Cluster
+    ) -> dict[str, TopicInfo]:
         """Describe the topics, and discard any copy that cannot be built on."""
-        names = site.layout.names.values()
+        names = resources.layout.names.values()
         topics = await cluster.describe(names, skip_denied=True)
         self._holds.set_missing([name for name in names if name not in topics])
-        logs = {table.name: site.layout.names[table.changelog] for table in tables_of(self.agents)}
+        logs = {
+            table.name: resources.layout.names[table.changelog] for table in tables_of(self.agents)
+        }
         ids = {table: topics[name].id for table, name in logs.items() if name in topics}
-        for table in self._directory.adopt(ids, site.disk.discard):
+        for table in self._directory.adopt(ids, resources.disk.discard):
             cause = f"{logs[table]} was deleted and made again. What the old topic held is lost."
-            self.outlook.faults.report("state_rebuilt", table, cause, for_s=EVENT_S)
-        site.disk.discard_corrupted()
+            self.group.faults.report("state_rebuilt", table, cause, for_s=EVENT_S)
+        resources.disk.discard_corrupted()
         return topics
 
     def _on_corruption(self, error: Corrupted) -> None:
         cause = f"{error} It is being rebuilt from its changelog."
-        self.outlook.faults.report("state_rebuilt", error.table, cause, for_s=EVENT_S)
-        if self.term:
-            self.term.fail(error)
+        self.group.faults.report("state_rebuilt", error.table, cause, for_s=EVENT_S)
+        if self.session:
+            self.session.fail(error)
 
-    async def _serve(self, term: Term, cluster: Cluster, share: Share) -> None:
+    async def _serve(self, session: Session, cluster: Cluster, generation: Generation) -> None:
         async def work() -> None:
-            for name in list(share.departed):  # Or we would wait for their transactions to expire.
+            for name in list(
+                generation.departed
+            ):  # Or we would wait for their transactions to expire.
                 await self._open_transactions(cluster, name)
-                share.departed.discard(name)
-            self.term = term
-            self.outlook.share = len(share.deal.hand.active) / len(share.deal.owners)
-            await term.run()
+                generation.departed.discard(name)
+            self.session = session
+            self.group.share = len(generation.assignment.tasks.active) / len(
+                generation.assignment.owners
+            )
+            await session.run()
 
         working = asyncio.create_task(work())
-        revoked = asyncio.create_task(share.revoked.wait())
+        revoked = asyncio.create_task(generation.revoked.wait())
         try:
             await asyncio.wait([working, revoked], return_when=asyncio.FIRST_COMPLETED)
-            await term.finish()
+            await session.finish()
         finally:
-            self.term = None
-            self._commits += term.commits
-            if term.commits:
+            self.session = None
+            self._commits += session.commits
+            if session.commits:
                 self._failures = 0
             revoked.cancel()
             working.cancel()
@@ -317,16 +333,18 @@ class Runtime:
         return await Transactions.open(cluster, name, group, _TRANSACTION_TIMEOUT_MS)
 
     async def _lags(self) -> list[int]:
-        assert self._site
-        layout, tables = self._site.layout, tables_of(self.agents)
+        assert self._resources
+        layout, tables = self._resources.layout, tables_of(self.agents)
         lags = [0] * layout.partitions
         async with Cluster.connect(self._settings.kafka) as cluster:
-            await self._review_topics(self._site, cluster)
+            await self._review_topics(self._resources, cluster)
             with suppress(Corrupted):
                 numbers = range(len(lags))
-                for copy in await survey(cluster, layout, self._site.disk, tables, numbers):
+                for replica in await survey(cluster, layout, self._resources.disk, tables, numbers):
                     # A derived table always trails a little, and no agent waits for it.
-                    lags[copy.place.partition] += copy.lag // (100 if copy.table.derived else 1)
+                    lags[replica.tp.partition] += replica.lag // (
+                        100 if replica.table.derived else 1
+                    )
         return lags
 
     async def _back_off(self, error: Exception) -> None:
@@ -336,7 +354,7 @@ class Runtime:
         if self._failures < len(_RETRY_S):
             log.warning(cause)
         else:
-            self.outlook.faults.report("kafka_failing", "", cause, for_s=15)
+            self.group.faults.report("kafka_failing", "", cause, for_s=15)
         await asyncio.sleep(_RETRY_S[min(self._failures, len(_RETRY_S) - 1)])
         self._failures += 1
         self._recoveries += 1

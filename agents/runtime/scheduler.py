@@ -1,4 +1,11 @@
-"""Decides who has the event loop: urgent agents, a slice of bulk work, or the commit."""
+"""Decides who has the event loop: urgent agents, a slice of bulk work, or the commit.
+
+One lock covers every change of state and the whole of a commit, so a commit holds whole slices and
+nothing is built on one that may fail. Urgent work is committed at once. Other work is committed
+when no job is ready, when its agent's linger time is up, or when it has grown large, and it waits
+at least a moment for more. After each commit, waiting bulk work gets as long as the commit took,
+up to a limit, before the next.
+"""
 
 import asyncio
 from collections import defaultdict
@@ -25,13 +32,13 @@ _PASSES_BETWEEN_SLICES = 12
 
 
 class Scheduler:
-    def __init__(self, doorbells: Mapping[Agent[Any], asyncio.Event]) -> None:
+    def __init__(self, wakeups: Mapping[Agent[Any], asyncio.Event]) -> None:
         self.jobs: list[Job] = []
         self.exclusive = asyncio.Lock()
         """Held while state changes, and throughout a commit."""
         self.closed = False
         self.uncommitted_since: float | None = None
-        self._doorbells = doorbells
+        self._wakeups = wakeups
         self._ready: defaultdict[Agent[Any], dict[Job, None]] = defaultdict(dict)
         self._blocked: dict[Job, None] = {}  # In order, so that scarce room goes round.
         self._bulk = asyncio.Lock()
@@ -44,7 +51,7 @@ class Scheduler:
         """The job may have something to do."""
         if job.has_work(now_ms()) and job.task.restored:
             self._ready[job.task.agent][job] = None
-            self._doorbells[job.task.agent].set()
+            self._wakeups[job.task.agent].set()
 
     async def take_turn(self, agent: Agent[Any]) -> None:
         async with self.turn(agent):
@@ -64,7 +71,7 @@ class Scheduler:
                     self._blocked[job] = None
                     self._any_blocked.set()
             if ready and not self.closed:
-                self._doorbells[agent].set()
+                self._wakeups[agent].set()
 
     def turn(self, agent: Agent[Any]) -> AbstractAsyncContextManager[None]:
         return self.exclusive if agent.lane is Lane.URGENT else self.bulk_turn()

@@ -1,6 +1,6 @@
-"""One spell of owning some partitions. It ends at a rebalance or at any broker error.
+"""Processing of one assignment on one set of connections, until a rebalance or a broker error.
 
-Everything uncommitted lives here, so there is one way to recover: drop the term, and start
+Everything uncommitted lives here, so there is one way to recover: drop the session, and start
 another from the group's stable offsets and the changelogs.
 """
 
@@ -14,23 +14,23 @@ from time import monotonic
 from typing import Any, TypeVar
 
 from agents.runtime.agent import Agent, Lane, tables_of
-from agents.runtime.barrier import Lookout
+from agents.runtime.barrier import CatchUpBarrier
 from agents.runtime.batch import NO_HEADERS, Batch, Outgoing
-from agents.runtime.changelog_reader import Copy, Follower, survey
+from agents.runtime.changelog_reader import ChangelogReader, StoreReplica, survey
 from agents.runtime.futures import resolve, together
-from agents.runtime.group_view import Outlook
+from agents.runtime.group_view import GroupView
 from agents.runtime.inputs import Inputs
 from agents.runtime.intake import Origin
 from agents.runtime.job import Job
 from agents.runtime.kafka.checkpoints import offset_metadata
-from agents.runtime.kafka.cluster import LATEST, Cluster, Place, TopicInfo
+from agents.runtime.kafka.cluster import LATEST, Cluster, TopicInfo, TopicPartition
 from agents.runtime.kafka.cursor import Cursor
 from agents.runtime.kafka.fetcher import Fetcher
-from agents.runtime.kafka.membership import Share
+from agents.runtime.kafka.membership import Generation
 from agents.runtime.kafka.transaction import Transactions
 from agents.runtime.layout import Layout
 from agents.runtime.partition import Partition
-from agents.runtime.request_batcher import Pool
+from agents.runtime.request_batcher import RequestBatcher
 from agents.runtime.scheduler import Scheduler
 from agents.runtime.task import Task
 from agents.runtime.topic_holds import TopicHolds
@@ -46,7 +46,7 @@ log = logging.getLogger(__name__)
 R = TypeVar("R")
 
 # Long enough for a restarting worker to get its partitions back while its disk is still warm.
-_KEEP_UNUSED_COPIES_S = 15 * 60
+_KEEP_UNUSED_REPLICAS_S = 15 * 60
 _VIEW_POLL_S = 0.003
 _KEEP_ALIVE_MS = 6 * HOUR_MS
 _PURGE_TICK_S = 60
@@ -54,86 +54,86 @@ _SLOW_COMMIT_MS = 2000
 
 
 @dataclass(frozen=True)
-class Site:
-    """What stays the same from one term to the next."""
+class WorkerResources:
+    """What stays the same from one session to the next."""
 
     settings: Settings
-    doorbells: Mapping[Agent[Any], asyncio.Event]
+    wakeups: Mapping[Agent[Any], asyncio.Event]
     """Every agent, and the event that tells it to take a turn."""
     layout: Layout
     disk: Disk
-    outlook: Outlook
+    group: GroupView
     holds: TopicHolds
-    ask_for_new_deal: Callable[[], None]
-    lookout: Lookout
+    request_rebalance: Callable[[], None]
+    barrier: CatchUpBarrier
 
 
-class Term:
+class Session:
     def __init__(
         self,
-        site: Site,
-        share: Share,
+        resources: WorkerResources,
+        generation: Generation,
         cluster: Cluster,
         transactions: Transactions,
         topics: Mapping[str, TopicInfo],
     ) -> None:
         """`topics` describes those that exist now."""
-        self.share = share
-        self.scheduler = Scheduler(site.doorbells)
-        self._layout = Layout.of(site.layout.partitions, site.layout.names, topics)
+        self.generation = generation
+        self.scheduler = Scheduler(resources.wakeups)
+        self._layout = Layout.of(resources.layout.partitions, resources.layout.names, topics)
         self.partitions = {
-            number: Partition(self._layout, number, site.outlook.faults, site.holds)
-            for number in share.deal.hand.active
+            number: Partition(self._layout, number, resources.group.faults, resources.holds)
+            for number in generation.assignment.tasks.active
         }
         self.jobs = {
-            (agent, number): Job(Task(agent, partition), site.outlook)
-            for agent in site.doorbells
+            (agent, number): Job(Task(agent, partition), resources.group)
+            for agent in resources.wakeups
             for number, partition in self.partitions.items()
         }
         self.started = False
         self.commits = 0
-        self.pool = Pool(self.call)
-        self._site = site
+        self.batcher = RequestBatcher(self.call)
+        self._resources = resources
         self.cluster = cluster
         self._transactions = transactions
         self._topics = topics
-        self._unreadable = {name for name in topics if site.holds.cause("read", name)}
+        self._unreadable = {name for name in topics if resources.holds.cause("read", name)}
         self._tables = [
             table
-            for table in tables_of(list(site.doorbells))
-            if self._can_read(site.layout.names[table.changelog])
+            for table in tables_of(list(resources.wakeups))
+            if self._can_read(resources.layout.names[table.changelog])
         ]
-        self._inputs = Inputs(cluster, site.settings, site.layout.partitions, topics)
-        self._warming: set[Copy] = set()
-        self._copies: list[Copy] = []
-        self._views: dict[tuple[Table[Any], int], Copy] = {}
-        self._written: dict[Place, int] = {}
+        self._inputs = Inputs(cluster, resources.settings, resources.layout.partitions, topics)
+        self._warming: set[StoreReplica] = set()
+        self._replicas: list[StoreReplica] = []
+        self._views: dict[tuple[Table[Any], int], StoreReplica] = {}
+        self._written: dict[TopicPartition, int] = {}
         self._waiting: list[asyncio.Future[None]] = []
         self._failed: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
     async def run(self) -> None:
-        site, began = self._site, monotonic()
-        watched = [name for t, name in site.layout.names.items() if t.public]
-        watched += [name for name in site.layout.names.values() if name not in self._topics]
+        resources, began = self._resources, monotonic()
+        watched = [name for t, name in resources.layout.names.items() if t.public]
+        watched += [name for name in resources.layout.names.values() if name not in self._topics]
         try:
             # Offsets first: once they are stable, the last owner can add nothing to a changelog.
             fetchers = await self._open_inputs()
             # That took about as many round trips as a commit does.
-            site.outlook.commit_ms = min(int((monotonic() - began) * 1000), 2 * _SLOW_COMMIT_MS)
+            resources.group.commit_ms = min(int((monotonic() - began) * 1000), 2 * _SLOW_COMMIT_MS)
             await self._commit()  # Any offset that was not recorded as it now stands.
-            follower = await self._open_tables()
+            reader = await self._open_tables()
             # Whatever the last owner acted on, such as a cancellation, we must know too.
-            await site.lookout.refresh_mirror(self.cluster)
+            await resources.barrier.refresh_global_table(self.cluster)
             self.started = True
             await together(
                 [
                     *(fetcher.run() for fetcher in fetchers),
-                    follower.run(),
+                    reader.run(),
                     self.scheduler.commit_forever(self._commit),
                     self.scheduler.watch_timers(),
                     self.scheduler.watch_blocked(),
                     self._inputs.watch(watched, self._has_hold_lapsed),
-                    self._drop_unused_copies(),
+                    self._drop_unused_replicas(),
                     self._purge_deleted_values(),
                     self._failed,
                 ]
@@ -145,7 +145,7 @@ class Term:
                 partition.drop()
 
     def fail(self, error: Exception) -> None:
-        """End the term with this error, and commit nothing more."""
+        """End the session with this error, and commit nothing more."""
         self.scheduler.closed = True
         resolve(self._failed, error)
 
@@ -162,17 +162,17 @@ class Term:
 
     @property
     def restoring(self) -> int:
-        return sum(copy.lag for copy in self._copies)
+        return sum(replica.lag for replica in self._replicas)
 
-    async def catch_up(self, view: Table[Any], number: int, patience_s: float) -> bool:
+    async def catch_up(self, view: Table[Any], number: int, timeout_s: float) -> bool:
         """Wait until a derived table shows all that has been committed so far. False if not."""
-        if not (copy := self._views.get((view, number))):
+        if not (replica := self._views.get((view, number))):
             return False
-        wanted = max(copy.end, self._written.get(copy.place, 0))
-        give_up_at = monotonic() + patience_s
-        while copy.offset < wanted and self.open and monotonic() < give_up_at:
+        wanted = max(replica.end, self._written.get(replica.tp, 0))
+        give_up_at = monotonic() + timeout_s
+        while replica.offset < wanted and self.open and monotonic() < give_up_at:
             await asyncio.sleep(_VIEW_POLL_S)
-        return copy.offset >= wanted
+        return replica.offset >= wanted
 
     async def call(self, job: Job, step: Callable[[Batch], R], can_shrink: bool = False) -> R:
         """Run `step` as a batch, and return once all that it wrote or saw has been committed."""
@@ -193,24 +193,24 @@ class Term:
         return topic in self._topics and topic not in self._unreadable
 
     def _has_hold_lapsed(self) -> bool:
-        return any(not self._site.holds.cause("read", name) for name in self._unreadable)
+        return any(not self._resources.holds.cause("read", name) for name in self._unreadable)
 
     async def _open_inputs(self) -> list[Fetcher]:
-        layout, agents = self._layout, self._site.doorbells
+        layout, agents = self._layout, self._resources.wakeups
         readers = {
-            Place(name, number): (job, Origin(topic, number))
+            TopicPartition(name, number): (job, Origin(topic, number))
             for agent in agents
             for topic in agent.inputs
             if self._can_read(name := layout.names[topic])
             for number in range(self._topics[name].partitions)
             if (job := self.jobs.get((agent, number % layout.partitions)))
         }
-        offers = {place: partial(self.scheduler.offer, job) for place, (job, _) in readers.items()}
-        cursors = await self._inputs.open(offers, self._has_state, self._site.outlook.faults)
+        offers = {tp: partial(self.scheduler.offer, job) for tp, (job, _) in readers.items()}
+        cursors = await self._inputs.open(offers, self._has_state, self._resources.group.faults)
         awaited = {other for agent in agents for other in agent.waits_for}
         lanes: dict[Lane, list[Cursor]] = {lane: [] for lane in Lane}
-        for place, (job, origin) in readers.items():
-            cursor = job.inputs[origin] = cursors[place]
+        for tp, (job, origin) in readers.items():
+            cursor = job.inputs[origin] = cursors[tp]
             cursor.is_timed = job.task.agent in awaited
             lanes[job.task.agent.lane].append(cursor)
         for (agent, number), job in self.jobs.items():
@@ -220,60 +220,70 @@ class Term:
 
     async def _has_state(self, numbers: set[int]) -> bool:
         names = [self._layout.names[table.changelog] for table in self._tables if not table.derived]
-        places = [Place(name, number) for name in names for number in numbers]
-        return any((await self.cluster.offsets(places, LATEST)).values())
+        tps = [TopicPartition(name, number) for name in names for number in numbers]
+        return any((await self.cluster.offsets(tps, LATEST)).values())
 
-    async def _open_tables(self) -> Follower:
-        site, hand = self._site, self.share.deal.hand
-        numbers = hand.active + hand.standby
-        copies = await survey(self.cluster, site.layout, site.disk, self._tables, numbers)
-        self._warming = {copy for copy in copies if copy.place.partition in hand.warming}
-        for copy in copies:
-            if copy.table.derived and copy.place.partition in self.partitions:
-                self._views[copy.table, copy.place.partition] = copy
-                self.partitions[copy.place.partition].attach(copy.table, copy.store)
-        self._copies = [copy for copy in copies if copy.place.partition in self.partitions]
+    async def _open_tables(self) -> ChangelogReader:
+        resources, tasks = self._resources, self.generation.assignment.tasks
+        numbers = tasks.active + tasks.standby
+        replicas = await survey(
+            self.cluster, resources.layout, resources.disk, self._tables, numbers
+        )
+        self._warming = {replica for replica in replicas if replica.tp.partition in tasks.warming}
+        for replica in replicas:
+            if replica.table.derived and replica.tp.partition in self.partitions:
+                self._views[replica.table, replica.tp.partition] = replica
+                self.partitions[replica.tp.partition].attach(replica.table, replica.store)
+        self._replicas = [
+            replica for replica in replicas if replica.tp.partition in self.partitions
+        ]
         log.info(
             "Own %s, standing by for %s; %d changes to restore",
-            hand.active,
-            hand.standby,
+            tasks.active,
+            tasks.standby,
             self.restoring,
         )
-        return Follower(self.cluster, copies, self.scheduler.bulk_turn, self._on_level)
+        return ChangelogReader(self.cluster, replicas, self.scheduler.bulk_turn, self._on_caught_up)
 
-    def _on_level(self, copy: Copy) -> bool:
-        number = copy.place.partition
+    def _on_caught_up(self, replica: StoreReplica) -> bool:
+        number = replica.tp.partition
         if number in self.partitions:
-            if copy.table.derived:
+            if replica.table.derived:
                 return True
-            self.partitions[number].attach(copy.table, copy.store)
-            for agent in self._site.doorbells:
-                if copy.table in agent.all_tables:
+            self.partitions[number].attach(replica.table, replica.store)
+            for agent in self._resources.wakeups:
+                if replica.table in agent.all_tables:
                     self.scheduler.offer(self.jobs[agent, number])
             return False
-        if self._warming == {copy}:
-            self._site.ask_for_new_deal()
-        self._warming.discard(copy)
+        if self._warming == {replica}:
+            self._resources.request_rebalance()
+        self._warming.discard(replica)
         return True
 
     async def _commit(self) -> None:
-        names, dirty = self._site.layout.names, [p for p in self.partitions.values() if p.dirty]
+        names, dirty = (
+            self._resources.layout.names,
+            [p for p in self.partitions.values() if p.dirty],
+        )
         reached = self._inputs.uncommitted(partition.number for partition in dirty)
-        records: dict[Place, Iterable[Outgoing]] = {}
-        outputs: dict[Place, list[Outgoing]] = {}
+        records: dict[TopicPartition, Iterable[Outgoing]] = {}
+        outputs: dict[TopicPartition, list[Outgoing]] = {}
         for partition in dirty:
             for table, changes in partition.changes():
-                place = Place(names[table.changelog], partition.number)
-                records[place] = zip(changes, changes.values(), repeat(NO_HEADERS))
+                tp = TopicPartition(names[table.changelog], partition.number)
+                records[tp] = zip(changes, changes.values(), repeat(NO_HEADERS))
             for (topic, number), outgoing in partition.outbox.items():
-                outputs.setdefault(Place(names[topic], number), []).extend(outgoing)
+                outputs.setdefault(TopicPartition(names[topic], number), []).extend(outgoing)
         if reached:
-            outputs[Place(names[CHECKPOINTS], 0)] = self._inputs.records_for(reached)
-            offsets = {c.place: (each.offset, offset_metadata(each)) for c, each in reached.items()}
+            outputs[TopicPartition(names[CHECKPOINTS], 0)] = self._inputs.records_for(reached)
+            offsets = {c.tp: (each.offset, offset_metadata(each)) for c, each in reached.items()}
             began = monotonic()
             try:
                 ends = await self._transactions.commit(
-                    self.share.member, records | outputs, offsets, self._site.holds.batch_bytes
+                    self.generation.member,
+                    records | outputs,
+                    offsets,
+                    self._resources.holds.batch_bytes,
                 )
             except BaseException:
                 self.scheduler.closed = True  # Before the lock lets anyone else build on this.
@@ -283,45 +293,48 @@ class Term:
             self._written |= ends
             for partition in dirty:
                 positions = {
-                    table: ends[Place(names[table.changelog], partition.number)]
+                    table: ends[TopicPartition(names[table.changelog], partition.number)]
                     for table, _ in partition.changes()
                 }
                 partition.settle(positions, now_ms())
         self._answer(None)
 
     def _note_commit(self, took_ms: int) -> None:
-        outlook = self._site.outlook
-        outlook.commit_ms = max(took_ms, outlook.commit_ms * 9 // 10)
+        group = self._resources.group
+        group.commit_ms = max(took_ms, group.commit_ms * 9 // 10)
         self.commits += 1
         if took_ms > _SLOW_COMMIT_MS:
             cause = "Commits to Kafka take over 2 s. Look at the brokers, and the network to them."
-            outlook.faults.report("kafka_slow", "", cause, for_s=30)
+            group.faults.report("kafka_slow", "", cause, for_s=30)
 
     def _answer(self, error: Exception | None) -> None:
         waiting, self._waiting = self._waiting, []
         for caller in waiting:
             resolve(caller, error)
 
-    async def _drop_unused_copies(self) -> None:
+    async def _drop_unused_replicas(self) -> None:
         """A copy that nobody updates would keep the data of people who have since been erased."""
-        await asyncio.sleep(_KEEP_UNUSED_COPIES_S)
-        hand = self.share.deal.hand
-        for number in set(range(self._site.layout.partitions)) - {*hand.active, *hand.standby}:
+        await asyncio.sleep(_KEEP_UNUSED_REPLICAS_S)
+        tasks = self.generation.assignment.tasks
+        for number in set(range(self._resources.layout.partitions)) - {
+            *tasks.active,
+            *tasks.standby,
+        }:
             for table in self._tables:
-                self._site.disk.store(table, number).wipe()
+                self._resources.disk.store(table, number).wipe()
 
     async def _purge_deleted_values(self) -> None:
         """Neither RocksDB nor Kafka would ever drop them from a table that has gone quiet."""
-        while any(copy.lag for copy in self._copies):  # It may hold the deletions.
+        while any(replica.lag for replica in self._replicas):  # It may hold the deletions.
             await asyncio.sleep(1)
         while True:
-            self._site.disk.compact_if_due(now_ms())
+            self._resources.disk.compact_if_due(now_ms())
             async with self.scheduler.exclusive:
-                for copy in self._copies:
-                    partition, table = self.partitions[copy.place.partition], copy.table
-                    position = table in partition.stores and copy.store.position()
+                for replica in self._replicas:
+                    partition, table = self.partitions[replica.tp.partition], replica.table
+                    position = table in partition.stores and replica.store.position()
                     is_quiet = position and position.at_ms < now_ms() - _KEEP_ALIVE_MS
-                    is_held = self._site.holds.cause("write", copy.place.topic)
+                    is_held = self._resources.holds.cause("write", replica.tp.topic)
                     if is_quiet and not (table.derived or is_held):
                         partition.keep_alive(table)
                         self.scheduler.work_done()

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from agents.runtime.agent import Agent, tables_of, topics_of
 from agents.runtime.batch import NEVER_MS, Batch, Outgoing
 from agents.runtime.faults import Faults
-from agents.runtime.group_view import Mirror
+from agents.runtime.group_view import GlobalTable
 from agents.runtime.intake import Origin
 from agents.runtime.layout import Layout
 from agents.runtime.partition import Partition
@@ -27,15 +27,15 @@ class Simulator:
         agents: Sequence[Agent[Any]],
         partitions: int = 1,
         start_ms: int = 0,
-        mirror: Mirror | None = None,
+        global_table: GlobalTable | None = None,
         faults: Faults | None = None,
     ) -> None:
         self.now_ms = start_ms
         self.faults = faults or Faults()
-        self._mirror = mirror
-        if mirror:
-            for key, value in mirror.missing():
-                mirror.apply(key, value)
+        self._global_table = global_table
+        if global_table:
+            for key, value in global_table.missing():
+                global_table.apply(key, value)
         self._views = {table.changelog: table for table in tables_of(agents) if table.derived}
         topics = topics_of(agents)
         layout = Layout(partitions, {t: t.name for t in topics}, dict.fromkeys(topics, partitions))
@@ -101,16 +101,16 @@ class Simulator:
     def _step(self) -> Task | None:
         for index, (origin, records) in enumerate(self._unread):
             task = self._readers[origin]
-            if task.restored and (room := task.room(self.now_ms)):
-                taken = records[:room]
+            if task.restored and (capacity := task.capacity(self.now_ms)):
+                taken = records[:capacity]
                 del records[: len(taken) - len(task.consume(origin, taken, self.now_ms))]
                 if not records:
                     del self._unread[index]
                 return task
         for task in self._tasks:
             is_due = task.next_due_ms <= self.now_ms and task.restored
-            if is_due and (room := task.room(self.now_ms)):
-                task.fire_timers(self.now_ms, room, self.now_ms)
+            if is_due and (capacity := task.capacity(self.now_ms)):
+                task.fire_timers(self.now_ms, capacity, self.now_ms)
                 return task
         return None
 
@@ -118,9 +118,9 @@ class Simulator:
         for (topic, number), outgoing in partition.outbox.items():
             if topic.public:
                 self._written[topic] += [value for _, value, _ in outgoing if value]
-            if self._mirror and topic is self._mirror.topic:
+            if self._global_table and topic is self._global_table.topic:
                 for key, value, _ in outgoing:
-                    self._mirror.apply(key or b"", value)
+                    self._global_table.apply(key or b"", value)
             if view := self._views.get(topic):
                 store = self.partitions[number].stores[view]
                 store.write(view.replay(store, self._records(outgoing)), Position(0, self.now_ms))

@@ -62,12 +62,12 @@ class Task:
     def next_due_ms(self) -> int:
         return self.partition.next_due_ms(self.agent.timers) if self.agent.timers else NEVER_MS
 
-    def room(self, now_ms: int) -> int:
+    def capacity(self, now_ms: int) -> int:
         """How many records or timers its next slice may hold."""
         if now_ms < self.paused_until_ms:
             return 0
         try:
-            return min(self.agent.room(), self._slice_size)
+            return min(self.agent.capacity(), self._slice_size)
         except Exception as error:  # noqa: BLE001 - no hook may stop the worker.
             self._pause(error_summary(error), now_ms, _FAILING_RETRY_MS)
             return 0

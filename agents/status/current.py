@@ -10,7 +10,7 @@ _PRECEDENCE: list[Status] = [
 _ERRORS = {"provider_error", "throttled", "bad_credentials", "in_doubt"}
 
 
-def standing(events: list[StatusEvent]) -> NotificationStatus:
+def current_status(events: list[StatusEvent]) -> NotificationStatus:
     """`events` are all of one notification's, in order."""
     latest = {event.delivery_id: event for event in events}
     whole = latest.get(None)

@@ -53,7 +53,7 @@ class Counts(Generic[K]):
         return {slot: counts for slot, counts in self._slots.items() if slot >= oldest}
 
 
-class Tally:
+class Metrics:
     def __init__(self, clock: Callable[[], int] = times.now_ms) -> None:
         self.traffic = Counts[str](clock)
         """Engagement `events`, and the `alerts` and `silent` updates that they became."""

@@ -2,7 +2,7 @@
 
 from agents.runtime.agent import Lane
 from agents.runtime.batch import Batch
-from agents.unit_of_work import DeliveryAgent, Desk
+from agents.unit_of_work import DeliveryAgent, UnitOfWork
 from agents.users import profiles, updates
 from agents.users.unsubscribe import Link
 from schemas.errors import NotFound
@@ -29,20 +29,20 @@ class Users(DeliveryAgent[UserUpdate]):
         return [update.user_id for update in items]
 
     def on_records(self, batch: Batch, items: list[UserUpdate]) -> None:
-        with Desk(self.context, batch) as desk:
-            desk.fetch_users(self.keys_of(items))
+        with UnitOfWork(self.dependencies, batch) as uow:
+            uow.fetch_users(self.keys_of(items))
             for update, at_ms in zip(items, batch.arrivals_ms(), strict=True):
-                updates.apply(desk, update, at_ms)
+                updates.apply(uow, update, at_ms)
 
     def update(self, batch: Batch, items: list[UserUpdate]) -> list[User]:
         """For HTTP, whose updates are stamped now."""
-        with Desk(self.context, batch) as desk:
-            desk.fetch_users(self.keys_of(items))
-            return [updates.apply(desk, update, batch.now_ms, is_live=True) for update in items]
+        with UnitOfWork(self.dependencies, batch) as uow:
+            uow.fetch_users(self.keys_of(items))
+            return [updates.apply(uow, update, batch.now_ms, is_live=True) for update in items]
 
     def unsubscribe(self, batch: Batch, link: Link) -> None:
-        with Desk(self.context, batch) as desk:
-            updates.unsubscribe(desk, link)
+        with UnitOfWork(self.dependencies, batch) as uow:
+            updates.unsubscribe(uow, link)
 
     def find(self, batch: Batch, user_id: str) -> User:
         user = batch.get(USERS, key_for(user_id))
@@ -59,8 +59,8 @@ class AddressUpdates(DeliveryAgent[AddressNews]):
     decode_all = staticmethod(unpacker(AddressNews))
 
     def on_records(self, batch: Batch, items: list[AddressNews]) -> None:
-        with Desk(self.context, batch) as desk:
-            desk.fetch_users(news.user_id for news in items)
+        with UnitOfWork(self.dependencies, batch) as uow:
+            uow.fetch_users(news.user_id for news in items)
             for news in items:
                 if not news.user_id and news.kind in ("stop", "complaint"):
                     batch.put(MARKS, news.fingerprint, Mark("suppressed"))
@@ -68,6 +68,6 @@ class AddressUpdates(DeliveryAgent[AddressNews]):
                     batch.put(MARKS, news.fingerprint, Mark("unsubscribed"))
                 elif not news.user_id:
                     batch.delete(MARKS, news.fingerprint)
-                elif (user := desk.user(news.user_id)) and not user.erased:
+                elif (user := uow.user(news.user_id)) and not user.erased:
                     profiles.apply_news(user, news)
-                    desk.save_user(news.user_id, user)
+                    uow.save_user(news.user_id, user)

@@ -1,21 +1,21 @@
 """Whether a user may be sent something. The router asks, and the sender asks again."""
 
 from schemas.content import Channel
-from schemas.deliveries import About
+from schemas.deliveries import NotificationMeta
 from schemas.status import Why
 from schemas.times import DAY_MS, HOUR_MS
-from tables.notifications import Allowance
+from tables.notifications import FrequencyCounters
 from tables.users import User
 
 # Apple asks for no more than two or three background pushes an hour.
 SILENT_PUSHES_PER_HOUR = 3
 
 
-def overrides_opt_outs(about: About, *, required: bool, direct: bool) -> bool:
+def overrides_opt_outs(about: NotificationMeta, *, required: bool, direct: bool) -> bool:
     return about.priority == "transactional" and (required or direct)
 
 
-def opt_out(user: User, about: About) -> Why | None:
+def opt_out(user: User, about: NotificationMeta) -> Why | None:
     categories = user.categories
     if not categories:
         return None
@@ -33,28 +33,28 @@ def channel_opt_out(user: User, channel: Channel) -> Why | None:
 
 
 def take_marketing(
-    allowance: Allowance, channel: Channel, notification_id: str, per_day: int, now_ms: int
+    counters: FrequencyCounters, channel: Channel, notification_id: str, per_day: int, now_ms: int
 ) -> bool:
     """Charge a message that is going out now, unless the cap is reached.
 
     A notification is charged once, however many devices and attempts it has.
     """
-    tag, charged = _tag(notification_id), allowance.marketing.get(channel, {})
+    tag, charged = _tag(notification_id), counters.marketing.get(channel, {})
     others = {t: at_ms for t, at_ms in charged.items() if at_ms > now_ms - DAY_MS and t != tag}
     if is_allowed := len(others) < per_day:
-        allowance.marketing[channel] = others | {tag: now_ms}
+        counters.marketing[channel] = others | {tag: now_ms}
     return is_allowed
 
 
-def refund(allowance: Allowance, notification_id: str) -> None:
-    for recent in allowance.marketing.values():
+def refund(counters: FrequencyCounters, notification_id: str) -> None:
+    for recent in counters.marketing.values():
         recent.pop(_tag(notification_id), None)
 
 
-def take_silent_push(allowance: Allowance, now_ms: int) -> bool:
-    recent = [at_ms for at_ms in allowance.silent_ms if at_ms > now_ms - HOUR_MS]
+def take_silent_push(counters: FrequencyCounters, now_ms: int) -> bool:
+    recent = [at_ms for at_ms in counters.silent_ms if at_ms > now_ms - HOUR_MS]
     allowed = len(recent) < SILENT_PUSHES_PER_HOUR
-    allowance.silent_ms = [*recent, now_ms] if allowed else recent
+    counters.silent_ms = [*recent, now_ms] if allowed else recent
     return allowed
 
 

@@ -19,7 +19,7 @@ from agents.inbox.rows import Inbox
 from agents.routing.social import inbox_text
 from agents.runtime.batch import Batch
 from agents.templates import RenderError
-from agents.unit_of_work import BULK_TABLES, Context, DeliveryAgent, Desk
+from agents.unit_of_work import BULK_TABLES, DeliveryAgent, Dependencies, UnitOfWork
 from agents.users import updates
 from agents.users.erasure import MARKER_LIFE_MS, erasure_marker, names_any, scrub
 from schemas.engagement import Params
@@ -53,24 +53,24 @@ _SWEEP, _ANSWERING = b"sweep", b"answering"
 _THEN_USER = b" "
 
 
-class Forget(DeliveryAgent[Erasure]):
+class ErasureSweeper(DeliveryAgent[Erasure]):
     source = ERASURES
     timers = SWEEP_TIMERS
     outputs = (*DeliveryAgent.outputs, AGGREGATED_NOTIFICATIONS, CONTROLS, ERASURES)
     decode_all = staticmethod(unpacker(Erasure))
 
-    def __init__(self, context: Context, aggregate: Aggregate) -> None:
-        super().__init__(context)
+    def __init__(self, dependencies: Dependencies, aggregate: Aggregate) -> None:
+        super().__init__(dependencies)
         self._aggregate = aggregate
         own = (SWEEPS, REQUESTED, DEPARTED, AWAITED)
         self.tables = (*DeliveryAgent.tables, *BULK_TABLES, *aggregate.tables, *own)
 
     def on_records(self, batch: Batch, items: list[Erasure]) -> None:
         sweep = batch.get(SWEEPS, _SWEEP) or Sweep()
-        with Desk(self.context, batch) as desk:
+        with UnitOfWork(self.dependencies, batch) as uow:
             for erasure in items:
                 if erasure.kind == "done":
-                    self._count_answer(desk, erasure)
+                    self._count_answer(uow, erasure)
                 else:
                     request = Requested(erasure.marker, erasure.user_key)
                     batch.put(REQUESTED, sweep.requests.to_bytes(8), request)
@@ -104,7 +104,10 @@ class Forget(DeliveryAgent[Erasure]):
             case "resting":
                 # Until this worker has the markers, new events could name them behind the sweep.
                 start = max(0, sweep.requests - ENTRIES_PER_SLICE).to_bytes(8)
-                newest, erased = batch.scan(REQUESTED, b"", start), self.context.controls.erased
+                newest, erased = (
+                    batch.scan(REQUESTED, b"", start),
+                    self.dependencies.controls.erased,
+                )
                 if all(request.marker in erased for _, request in newest):
                     sweep.phase, sweep.covers = "people", sweep.requests
                 return
@@ -121,7 +124,7 @@ class Forget(DeliveryAgent[Erasure]):
 
     def _sweep_people(self, batch: Batch, cursor: bytes) -> bytes:
         """A person's key does not lead to their group, so word is left for the next phase."""
-        table, erased = self._aggregate.stored.people, self.context.controls.erased
+        table, erased = self._aggregate.stored.people, self.dependencies.controls.erased
         page, cursor = _slice(batch, table, cursor)
         for key, person in page:
             if erasure_marker(actor_id := split_person_key(key)[1]) in erased:
@@ -132,7 +135,7 @@ class Forget(DeliveryAgent[Erasure]):
 
     def _sweep_groups(self, batch: Batch, sweep: Sweep) -> bytes:
         """A group that has lost more people than a slice takes is come back to."""
-        table, erased = self._aggregate.stored.groups, self.context.controls.erased
+        table, erased = self._aggregate.stored.groups, self.dependencies.controls.erased
         page, cursor = _slice(batch, table, sweep.cursor)
         emit, room = self._aggregate.emitter(batch), ENTRIES_PER_SLICE
         for key, group in page:
@@ -164,18 +167,18 @@ class Forget(DeliveryAgent[Erasure]):
     def _sweep_rows(self, batch: Batch, cursor: bytes) -> bytes:
         """For the rows whose groups have ended, and so can send no correction."""
         page, cursor = _slice(batch, ROWS, cursor)
-        with Desk(self.context, batch) as desk:
+        with UnitOfWork(self.dependencies, batch) as uow:
             for key, row in page:
-                if not names_any(row.actors, row.data_by, desk.controls.erased):
+                if not names_any(row.actors, row.data_by, uow.controls.erased):
                     continue
                 params = msgspec.json.decode(row.params, type=Params)
                 actors = row.actors
-                data_by = scrub(params, actors, row.data_by, desk.controls.erased)
+                data_by = scrub(params, actors, row.data_by, uow.controls.erased)
                 with suppress(
                     RenderError, TemplateUnreadable
                 ):  # Then it says nothing, which is safe.
-                    inbox_text(desk, row, params, actors, data_by, desk.user(row.user_id) or NOBODY)
-                Inbox(desk, row.user_id).revise(row)
+                    inbox_text(uow, row, params, actors, data_by, uow.user(row.user_id) or NOBODY)
+                Inbox(uow, row.user_id).revise(row)
                 if batch.is_out_of_time:
                     return key + b"\0"
         return cursor
@@ -195,8 +198,8 @@ class Forget(DeliveryAgent[Erasure]):
             batch.post(ERASURES, hash_in_key(request.user_key), done)
         return _ANSWERING if len(served) == ENTRIES_PER_SLICE else b""
 
-    def _count_answer(self, desk: Desk, erasure: Erasure) -> None:
-        batch = desk.batch
+    def _count_answer(self, uow: UnitOfWork, erasure: Erasure) -> None:
+        batch = uow.batch
         if not (awaited := batch.get(AWAITED, erasure.user_key)):
             return
         awaited.partitions -= 1
@@ -205,11 +208,11 @@ class Forget(DeliveryAgent[Erasure]):
             return
         batch.delete(AWAITED, erasure.user_key)
         timer = erasure_key(erasure.marker) + _THEN_USER + erasure.user_key
-        batch.wake(SWEEP_TIMERS, desk.now_ms + MARKER_LIFE_MS, timer)
-        if is_in_use := not (desk.user(awaited.user_id) or NOBODY).erased:
-            updates.readmit(desk, awaited.user_id)
-        desk.report_erasure(awaited.user_id, "erased", ID_IN_USE if is_in_use else None)
-        for forget in self.context.on_erased:
+        batch.wake(SWEEP_TIMERS, uow.now_ms + MARKER_LIFE_MS, timer)
+        if is_in_use := not (uow.user(awaited.user_id) or NOBODY).erased:
+            updates.readmit(uow, awaited.user_id)
+        uow.report_erasure(awaited.user_id, "erased", ID_IN_USE if is_in_use else None)
+        for forget in self.dependencies.on_erased:
             batch.after_commit(partial(forget, awaited.user_id))
 
 

@@ -90,9 +90,9 @@ def apply_news(user: User, news: AddressNews) -> None:
         return
     for channel, address in addresses_of(user).items():
         if fingerprint(address) == news.fingerprint:
-            user.barred.pop(channel, None)
+            user.suppressions.pop(channel, None)
             if news.kind != "usable":
-                user.barred[channel] = news.kind
+                user.suppressions[channel] = news.kind
             _set_unsubscribed(user, channel, news.unsubscribed)
 
 
@@ -129,11 +129,11 @@ def preferences_of(user: User) -> Preferences:
 def _change_address(user: User, channel: Channel, old: str | None, new: str | None) -> list[Claim]:
     if old == new:
         return []
-    user.barred.pop(channel, None)
+    user.suppressions.pop(channel, None)
     _set_unsubscribed(user, channel, False)
     claims = [Claim("release", old)] if old else []
     if new:
-        user.barred[channel] = "unchecked"
+        user.suppressions[channel] = "unchecked"
         claims.append(Claim("claim", new))
     return claims
 

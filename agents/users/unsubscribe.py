@@ -6,7 +6,7 @@ from typing import NamedTuple
 import msgspec
 
 from agents.templates import CompiledTemplate
-from agents.unit_of_work import Desk
+from agents.unit_of_work import UnitOfWork
 from agents.users import tokens
 from schemas.addresses import fingerprint
 from schemas.content import Channel, Priority
@@ -34,14 +34,14 @@ def needs_link(template: CompiledTemplate, channel: Channel, priority: Priority 
     return priority == "marketing" and (channel == "email" or template.uses_unsubscribe_url)
 
 
-def can_link(desk: Desk) -> bool:
-    if not desk.context.public_url:
-        desk.context.outlook.faults.report("no_public_url", "", _NO_PUBLIC_URL, for_s=_FAULT_S)
-    return bool(desk.context.public_url)
+def can_link(uow: UnitOfWork) -> bool:
+    if not uow.dependencies.public_url:
+        uow.dependencies.group.faults.report("no_public_url", "", _NO_PUBLIC_URL, for_s=_FAULT_S)
+    return bool(uow.dependencies.public_url)
 
 
-def url_for(desk: Desk, delivery: Delivery) -> str:
-    about, secret, link = delivery.about, desk.controls.secrets[0], None
+def url_for(uow: UnitOfWork, delivery: Delivery) -> str:
+    about, secret, link = delivery.about, uow.controls.secrets[0], None
     if about.priority == "social":
         link = Link(about.user_id, about.category or "engagement")
     elif delivery.channel == "email" or delivery.direct:
@@ -51,7 +51,7 @@ def url_for(desk: Desk, delivery: Delivery) -> str:
         token = tokens.issue(secret, "unsubscribe", about.user_id)
     else:
         token = tokens.issue(secret, "unsubscribe-from", msgspec.json.encode(link).decode())
-    return f"{desk.context.public_url}/unsubscribe/{token}"
+    return f"{uow.dependencies.public_url}/unsubscribe/{token}"
 
 
 def read_link(secrets: Sequence[bytes], token: str) -> Link | None:

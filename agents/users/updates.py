@@ -9,18 +9,18 @@ from agents.controls import ERASED, erasure_key
 from agents.delivery import letters, lifecycle
 from agents.inbox.rows import Inbox
 from agents.routing.notification import end
-from agents.unit_of_work import Desk
+from agents.unit_of_work import UnitOfWork
 from agents.users import profiles
 from agents.users.erasure import erasure_marker
 from agents.users.unsubscribe import Link
 from schemas.addresses import fingerprint
-from schemas.deliveries import About
+from schemas.deliveries import NotificationMeta
 from schemas.messages import AddressChange, Erasure
 from schemas.topics import ADDRESS_CHANGES, CONTROLS, ERASURES, USER_UPDATES
 from schemas.users import UserUpdate
 from tables.addresses import address_hash
 from tables.erasures import AWAITED, Awaited
-from tables.notifications import ALLOWANCES, DELIVERIES, DIGESTS, PENDING
+from tables.notifications import DELIVERIES, DIGESTS, FREQUENCY_COUNTERS, PENDING
 from tables.users import User
 
 _NEEDS_TIME = (
@@ -29,85 +29,87 @@ _NEEDS_TIME = (
 )
 
 
-def apply(desk: Desk, change: UserUpdate, arrived_ms: int, *, is_live: bool = False) -> User:
+def apply(uow: UnitOfWork, change: UserUpdate, arrived_ms: int, *, is_live: bool = False) -> User:
     """`is_live` says that it was made just now, as over HTTP, and so is no resend of an old one.
 
     An erased id starts again only with a profile that is known to be later than the erasure.
     """
-    user_id, user = change.user_id, desk.user(change.user_id) or User()
+    user_id, user = change.user_id, uow.user(change.user_id) or User()
     is_live = is_live and not change.updated_ms
     if not is_live and profiles.may_predate_erasure(user, change, arrived_ms):
         if user.erased or change.updated_ms:
             return user
         if change != (harmless := profiles.only_withdrawals(change)):
-            about = About("", user_id, arrived_ms)
-            letter = letters.build(desk, about, USER_UPDATES, _NEEDS_TIME, None)
-            letters.send(desk, msgspec.structs.replace(letter, code="invalid"))
+            about = NotificationMeta("", user_id, arrived_ms)
+            letter = letters.build(uow, about, USER_UPDATES, _NEEDS_TIME, None)
+            letters.send(uow, msgspec.structs.replace(letter, code="invalid"))
         change = harmless
     if user.erased:
         if change.type != "profile":
             return user
-        user = _start_again(desk, user_id, user)
+        user = _start_again(uow, user_id, user)
     if change.type == "erase":
-        return _erase(desk, user_id, user)
+        return _erase(uow, user_id, user)
     # A time in the future would overrule every opt-out until then.
     at_ms = min(change.updated_ms or arrived_ms, arrived_ms)
-    tell_addresses(desk, user_id, profiles.apply_update(user, change, at_ms), at_ms)
-    desk.save_user(user_id, user)
+    tell_addresses(uow, user_id, profiles.apply_update(user, change, at_ms), at_ms)
+    uow.save_user(user_id, user)
     return user
 
 
-def unsubscribe(desk: Desk, link: Link) -> None:
+def unsubscribe(uow: UnitOfWork, link: Link) -> None:
     """An unsubscribe from marketing holds for the reader's addresses too, whoever is written to."""
     opt_out = UserUpdate("preferences", link.user_id, categories={link.category: False})
-    user = apply(desk, opt_out, desk.now_ms, is_live=True)
+    user = apply(uow, opt_out, uow.now_ms, is_live=True)
     if link.category == "marketing":
         held = map(fingerprint, profiles.addresses_of(user).values())
         for key in filter(None, {link.address, *held}):
-            change = AddressChange("unsubscribe", key, desk.now_ms, link.user_id)
-            desk.batch.post(ADDRESS_CHANGES, address_hash(key), change)
+            change = AddressChange("unsubscribe", key, uow.now_ms, link.user_id)
+            uow.batch.post(ADDRESS_CHANGES, address_hash(key), change)
 
 
-def readmit(desk: Desk, user_id: str) -> None:
+def readmit(uow: UnitOfWork, user_id: str) -> None:
     """Let the id's engagement count from now on. Its old data must have been swept already."""
     key = erasure_key(erasure_marker(user_id))
-    desk.batch.write(CONTROLS, 0, key, b"%d" % desk.now_ms)
+    uow.batch.write(CONTROLS, 0, key, b"%d" % uow.now_ms)
 
 
-def _start_again(desk: Desk, user_id: str, erased: User) -> User:
-    is_swept = not desk.batch.get(AWAITED, desk.user_key(user_id))
-    is_marked = erasure_marker(user_id) in desk.controls.erased
+def _start_again(uow: UnitOfWork, user_id: str, erased: User) -> User:
+    is_swept = not uow.batch.get(AWAITED, uow.user_key(user_id))
+    is_marked = erasure_marker(user_id) in uow.controls.erased
     if is_swept and is_marked:  # Otherwise the end of the sweep does it, or nothing is needed.
-        readmit(desk, user_id)
-    return User(erased_ms=erased.erased_ms or desk.now_ms - 1)
+        readmit(uow, user_id)
+    return User(erased_ms=erased.erased_ms or uow.now_ms - 1)
 
 
-def tell_addresses(desk: Desk, user_id: str, claims: Iterable[profiles.Claim], at_ms: int) -> None:
+def tell_addresses(
+    uow: UnitOfWork, user_id: str, claims: Iterable[profiles.Claim], at_ms: int
+) -> None:
     for kind, address in claims:
         change = AddressChange(kind, fingerprint(address), at_ms, user_id)
-        desk.batch.post(ADDRESS_CHANGES, address_hash(change.fingerprint), change)
+        uow.batch.post(ADDRESS_CHANGES, address_hash(change.fingerprint), change)
 
 
-def _erase(desk: Desk, user_id: str, user: User) -> User:
+def _erase(uow: UnitOfWork, user_id: str, user: User) -> User:
     """Their own data goes at once. The erasure sweeper takes them out of other people's."""
-    batch, key = desk.batch, desk.user_key(user_id)
+    batch, key = uow.batch, uow.user_key(user_id)
     held = [*profiles.addresses_of(user).values(), *(device.token for device in user.devices)]
-    tell_addresses(desk, user_id, (profiles.Claim("release", each) for each in held), desk.now_ms)
+    tell_addresses(uow, user_id, (profiles.Claim("release", each) for each in held), uow.now_ms)
     for _, pending in batch.scan(PENDING, key[:4]):
         if pending.about.user_id == user_id:
-            end(desk, pending, "cancelled", "erased")
+            end(uow, pending, "cancelled", "erased")
     for _, delivery in batch.scan(DELIVERIES, key[:4]):
         if delivery.about.user_id == user_id:
             if delivery.state == "waiting":
-                desk.report_delivery(delivery, "cancelled", "erased")
+                uow.report_delivery(delivery, "cancelled", "erased")
             elif delivery.state in ("calling", "doubt"):
-                desk.report_delivery(delivery, "unknown", "erased")
-            lifecycle.close(desk, delivery)
+                uow.report_delivery(delivery, "unknown", "erased")
+            lifecycle.close(uow, delivery)
     for digest_key, _ in batch.scan(DIGESTS, key):
         batch.delete(DIGESTS, digest_key)
-    batch.delete(ALLOWANCES, key)
-    Inbox(desk, user_id).erase()
-    desk.save_user(user_id, erased := User(erased=True, erased_ms=desk.now_ms))
+    batch.delete(FREQUENCY_COUNTERS, key)
+    Inbox(uow, user_id).erase()
+    uow.save_user(user_id, erased := User(erased=True, erased_ms=uow.now_ms))
 
     marker, partitions = erasure_marker(user_id), batch.layout.partitions
     batch.write(CONTROLS, 0, erasure_key(marker), ERASED)
@@ -115,6 +117,6 @@ def _erase(desk: Desk, user_id: str, user: User) -> User:
     batch.put(AWAITED, key, Awaited(user_id, earlier.partitions + partitions))
     for number in range(partitions):
         batch.post(ERASURES, number, Erasure("request", marker, key))
-    desk.report_erasure(user_id, "erasing")
-    batch.after_commit(partial(desk.context.streams.tell, user_id, "erased", None))
+    uow.report_erasure(user_id, "erasing")
+    batch.after_commit(partial(uow.dependencies.streams.tell, user_id, "erased", None))
     return erased

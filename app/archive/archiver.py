@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from contextlib import aclosing, suppress
 
 from agents.runtime.kafka import reader
-from agents.runtime.kafka.cluster import Cluster, Place
+from agents.runtime.kafka.cluster import Cluster, TopicPartition
 from app.archive.destination import Destination
 from app.archive.ledger import Ledger
 from app.archive.rows import Rows
@@ -65,11 +65,11 @@ class Archiver:
         await asyncio.to_thread(self._ledger.catch_up)
         topic_id = await self._topic_id(cluster)
         spans = self._unread(topic_id, await reader.extent(cluster, self._topic))
-        rows, reached = Rows(), {place.partition: span.start for place, span in spans.items()}
+        rows, reached = Rows(), {tp.partition: span.start for tp, span in spans.items()}
         async with aclosing(reader.read(cluster, spans)) as runs:
-            async for place, records, offset in runs:
-                rows.add(place.partition, records)
-                reached[place.partition] = offset
+            async for tp, records, offset in runs:
+                rows.add(tp.partition, records)
+                reached[tp.partition] = offset
                 if rows.bytes >= BATCH_BYTES:
                     if not await self._store(cluster, topic_id, rows, reached):
                         return False
@@ -77,7 +77,9 @@ class Archiver:
         is_stored = reached == self._ledger.positions.get(topic_id)
         return is_stored or await self._store(cluster, topic_id, rows, reached)
 
-    def _unread(self, topic_id: str, held: Mapping[Place, range]) -> dict[Place, range]:
+    def _unread(
+        self, topic_id: str, held: Mapping[TopicPartition, range]
+    ) -> dict[TopicPartition, range]:
         if (archived := self._ledger.positions.get(topic_id)) is None:
             if self._ledger.positions:
                 log.warning(
@@ -87,15 +89,15 @@ class Archiver:
                 )
             return dict(held)
         unread = {}
-        for place, span in held.items():
-            at = archived.get(place.partition, 0)
+        for tp, span in held.items():
+            at = archived.get(tp.partition, 0)
             if at < span.start:
                 self.missed = True
-                log.error("Offsets %d to %d of %s expired unread", at, span.start - 1, place)
+                log.error("Offsets %d to %d of %s expired unread", at, span.start - 1, tp)
             elif at > span.stop:
                 # Going back would repeat events if the broker is only behind.
-                log.warning("%s ends at %d, but the archive is at %d", place, span.stop, at)
-            unread[place] = range(max(at, span.start), span.stop)
+                log.warning("%s ends at %d, but the archive is at %d", tp, span.stop, at)
+            unread[tp] = range(max(at, span.start), span.stop)
         return unread
 
     async def _store(

@@ -49,7 +49,7 @@ def fetch(jars: Sequence[Jar], cache: Path, repository: str | None = None) -> li
     try:
         if _missing(jars, cache):
             cache.mkdir(parents=True, exist_ok=True)
-            with locked(cache / "download.lock", patience_s=math.inf):
+            with locked(cache / "download.lock", timeout_s=math.inf):
                 # Whoever held the lock may have fetched them meanwhile.
                 if missing := _missing(jars, cache):
                     _download_all(missing, cache, repository)

@@ -10,12 +10,12 @@ POLL_S = 0.05
 
 
 @contextmanager
-def locked(path: Path, patience_s: float) -> Iterator[int]:
+def locked(path: Path, timeout_s: float) -> Iterator[int]:
     """Hold the lock on `path`. A child that inherits the descriptor holds it too.
 
-    Raises `BlockingIOError` if someone else keeps it for longer than `patience_s`.
+    Raises `BlockingIOError` if someone else keeps it for longer than `timeout_s`.
     """
-    deadline = time.monotonic() + patience_s
+    deadline = time.monotonic() + timeout_s
     with path.open("a") as file:
         while True:
             try:

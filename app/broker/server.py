@@ -18,7 +18,7 @@ from schemas.errors import BelfryError
 PROPERTIES = "server.properties"
 JAVA_LOCK = "java.lock"
 # Long enough for the guard of a killed Belfry to end its JVM.
-ORPHAN_PATIENCE_S = STOP_GRACE_S + 5
+ORPHAN_TIMEOUT_S = STOP_GRACE_S + 5
 
 
 def new_cluster_id() -> str:
@@ -90,7 +90,7 @@ class EmbeddedBroker:
         """The lock that every JVM in this directory holds while it lives."""
         try:
             self.directory.mkdir(parents=True, exist_ok=True)
-            held.enter_context(locked(self.directory / "owner.lock", patience_s=0))
+            held.enter_context(locked(self.directory / "owner.lock", timeout_s=0))
         except OSError as error:
             busy = isinstance(error, BlockingIOError)
             cause = "another broker is using it" if busy else error.strerror
@@ -100,7 +100,7 @@ class EmbeddedBroker:
             ) from None
         lock = self.directory / JAVA_LOCK
         try:
-            return held.enter_context(locked(lock, ORPHAN_PATIENCE_S))
+            return held.enter_context(locked(lock, ORPHAN_TIMEOUT_S))
         except BlockingIOError:
             raise BelfryError(
                 f"A Kafka left by an earlier run is still using {self.directory}. "

@@ -21,7 +21,7 @@ front = Routes()
 routes = Routes()
 
 # One worker that hangs must not hide the others.
-_WORKER_PATIENCE_S = 2
+_WORKER_TIMEOUT_S = 2
 _LETTERS_SHOWN = 100
 
 
@@ -69,6 +69,6 @@ async def show_dead_letters(visit: Visit) -> web.Response:
 
 async def _stats(visit: Visit, url: str) -> Stats | None:
     with suppress(BelfryError, TimeoutError, msgspec.ValidationError):
-        document = await asyncio.wait_for(visit.client.get("/v1/stats", url), _WORKER_PATIENCE_S)
+        document = await asyncio.wait_for(visit.client.get("/v1/stats", url), _WORKER_TIMEOUT_S)
         return msgspec.convert(document, Stats, str_keys=True)
     return None

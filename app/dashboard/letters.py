@@ -9,7 +9,7 @@ from typing import Generic, NamedTuple, TypeVar
 from msgspec.structs import replace
 
 from agents.runtime.kafka import reader
-from agents.runtime.kafka.cluster import Cluster, Place
+from agents.runtime.kafka.cluster import Cluster, TopicPartition
 from app.dead_letters import Filter, letters
 from app.topics import connected
 from schemas.dead_letters import DeadLetter
@@ -38,8 +38,8 @@ class Shelf(NamedTuple):
 class _Remembered(Generic[T]):
     """The answer to a question, or None while Kafka gives none in time."""
 
-    def __init__(self, ask: Callable[[Settings], Awaitable[T]], patience_s: float) -> None:
-        self._ask, self._patience_s = ask, patience_s
+    def __init__(self, ask: Callable[[Settings], Awaitable[T]], timeout_s: float) -> None:
+        self._ask, self._timeout_s = ask, timeout_s
         self._asking: asyncio.Task[None] | None = None
         self._answer: T | None = None
         self._stale_at = 0.0
@@ -48,7 +48,7 @@ class _Remembered(Generic[T]):
         if not self._asking and monotonic() >= self._stale_at:
             self._asking = asyncio.create_task(self._refresh(settings))
         if self._asking:
-            await asyncio.wait([self._asking], timeout=self._patience_s)
+            await asyncio.wait([self._asking], timeout=self._timeout_s)
         return self._answer
 
     async def _refresh(self, settings: Settings) -> None:
@@ -62,9 +62,9 @@ class _Remembered(Generic[T]):
 
 class Letters:
     def __init__(self) -> None:
-        self.end = _Remembered(self._end, patience_s=0.5)
-        self.shelf = _Remembered(self._shelf, patience_s=2)
-        self._read: tuple[dict[Place, range], Shelf] | None = None
+        self.end = _Remembered(self._end, timeout_s=0.5)
+        self.shelf = _Remembered(self._shelf, timeout_s=2)
+        self._read: tuple[dict[TopicPartition, range], Shelf] | None = None
 
     async def _end(self, settings: Settings) -> int:
         async with connected(settings) as cluster:
@@ -79,7 +79,9 @@ class Letters:
         return self._read[1]
 
 
-async def _read_shelf(cluster: Cluster, settings: Settings, spans: dict[Place, range]) -> Shelf:
+async def _read_shelf(
+    cluster: Cluster, settings: Settings, spans: dict[TopicPartition, range]
+) -> Shelf:
     sizes = [len(span) for span in spans.values()]
     share = max(_OFFSETS_READ // len(sizes), _FEWEST_PER_PARTITION)
     last = _OFFSETS_READ if sum(sizes) <= _OFFSETS_READ else share

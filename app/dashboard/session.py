@@ -29,7 +29,7 @@ def viewer_key(services: Services, request: web.Request) -> str:
         Unauthenticated, Forbidden: as the API would.
     """
     if "Authorization" not in request.headers and (caller := _holder(services, request)):
-        if not services.runtime.outlook.has_mirror:
+        if not services.runtime.group.has_global_table:
             raise Unavailable("This worker is starting")
         return caller.key.reveal().strip()
     services.keys.authorise(request, _SCOPES, None)

@@ -104,7 +104,7 @@ async def set_up_demo(services: Services) -> None:
 async def run_demo(services: Services) -> None:
     click.echo(_INVITATION.format(url=own_url(services.settings.http), run=_RUN))
     shown = 0
-    with services.agents.context.streams.listening(DEMO_USER, _show_row):
+    with services.agents.dependencies.streams.listening(DEMO_USER, _show_row):
         for tick in count():
             with suppress(Unavailable):
                 await _publish(services, tick)

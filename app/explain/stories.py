@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple
 
-from agents.status.current import standing
+from agents.status.current import current_status
 from app.explain.reasons import meaning
 from schemas.ids import ID_LENGTH
 from schemas.status import ChannelStatus, NotificationStatus, StatusEvent
@@ -54,7 +54,7 @@ def moment(at: datetime) -> str:
 
 
 def story_of(events: list[StatusEvent]) -> Story:
-    summary, last = standing(events), events[-1]
+    summary, last = current_status(events), events[-1]
     latest = {event.delivery_id: event for event in events}
     outcomes = [latest[each.delivery_id] for each in summary.per_channel]
     if not any(_decides(each, summary) for each in summary.per_channel):

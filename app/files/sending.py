@@ -11,7 +11,7 @@ from schemas.topics import Topic
 
 BATCH_BYTES = 2_000_000
 # Long enough for a cluster to choose a new leader, short enough to report a wrong address.
-PATIENCE_S = 10.0
+TIMEOUT_S = 10.0
 
 
 class Sender:
@@ -41,7 +41,7 @@ class Sender:
 @contextmanager
 def open_sender(settings: Settings) -> Iterator[Sender]:
     with asyncio.Runner() as runner:
-        publisher = runner.run(Publisher(settings, PATIENCE_S).__aenter__())
+        publisher = runner.run(Publisher(settings, TIMEOUT_S).__aenter__())
         try:
             yield Sender(publisher, runner)
         finally:

@@ -18,15 +18,15 @@ from schemas.topics import CONTROLS
 routes = Routes()
 
 _REFRESH = "/v1/controls/refresh"
-# The group drops a dead worker after the session timeout, and then needs a moment to deal again.
-_NEW_DEAL_S = 10
+# The group drops a dead worker after the session timeout, and then needs a moment to rebalance.
+_REBALANCE_S = 10
 _ROUND_S, _RETRY_S = 2, 0.05
 
 
 @routes.add("POST", _REFRESH, "read", status=204)
 async def refresh_controls(services: Services, call: Call) -> None:
     """Reply once this worker has every template and switch. Workers ask it of each other."""
-    await services.runtime.refresh_mirror()
+    await services.runtime.refresh_global_table()
 
 
 async def publish_everywhere(services: Services, key: str, records: list[ControlRecord]) -> None:
@@ -38,14 +38,14 @@ async def publish_everywhere(services: Services, key: str, records: list[Control
         with suppress(Unavailable, TimeoutError):
             async with asyncio.timeout(_ROUND_S):
                 if url == runtime.url:
-                    await runtime.refresh_mirror()
+                    await runtime.refresh_global_table()
                 else:
                     await services.peers.tell(key, url, _REFRESH)
             confirmed.add(url)
 
     try:
         async with asyncio.timeout(
-            services.settings.kafka.session_timeout / SECOND_MS + _NEW_DEAL_S
+            services.settings.kafka.session_timeout / SECOND_MS + _REBALANCE_S
         ):
             while True:
                 # One that joins later reads the whole topic before it starts work.

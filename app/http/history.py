@@ -10,8 +10,8 @@ from msgspec import Struct
 from agents.runtime.batch import Batch
 from agents.runtime.futures import together
 from agents.status import waiting
-from agents.status.current import standing
-from agents.unit_of_work import Desk
+from agents.status.current import current_status
+from agents.unit_of_work import UnitOfWork
 from app.http.peers import FORWARDED
 from app.http.routes import Call, Routes, Services, up_to
 from schemas.errors import Conflict, Invalid, NotFound
@@ -43,7 +43,7 @@ async def read_status(services: Services, call: Call) -> NotificationStatus:
 
     A key with only the `send` scope sees its own caller's.
     """
-    return standing(await _events(services, call))
+    return current_status(await _events(services, call))
 
 
 @routes.add("GET", "/v1/notifications/{id}/events", "read", "send", reply=Timeline, errors=(404,))
@@ -58,7 +58,7 @@ async def cancel(services: Services, call: Call) -> NotificationStatus:
 
     A delivery that is still in its queue shows as cancelled when its sender reaches it.
     """
-    before, router = standing(await _events(services, call)), services.agents.route
+    before, router = current_status(await _events(services, call)), services.agents.route
     if before.caller != call.caller.name and "admin" not in call.caller.scopes:
         raise NotFound("no such notification", "id")
     if before.status == "cancelled":
@@ -67,7 +67,7 @@ async def cancel(services: Services, call: Call) -> NotificationStatus:
         raise Conflict(f"is already {before.status}", "id")
     step = partial(router.cancel, notification_id=before.notification_id)
     await services.runtime.call(router, hash_in_id(before.notification_id), step)
-    return standing(await _events(services, call))
+    return current_status(await _events(services, call))
 
 
 @routes.add(
@@ -102,7 +102,7 @@ async def read_history(services: Services, call: Call) -> Page:
         if waiting_only:
             found = merge(found, sorted(waiting_only, key=_id, reverse=True), key=_id, reverse=True)
         found = iter(found)
-        items = [standing(events) for events in islice(found, limit)]
+        items = [current_status(events) for events in islice(found, limit)]
         has_more = not key and next(found, None)
         return Page(items, items[-1].notification_id if has_more else None)
 
@@ -123,7 +123,7 @@ async def search(services: Services, call: Call) -> Page:
         raise Invalid("is required", "idempotencyKey")
 
     def find(batch: Batch) -> Page:
-        return Page([standing(events) for events in history.with_key(batch, key, limit)])
+        return Page([current_status(events) for events in history.with_key(batch, key, limit)])
 
     owners = runtime.owners
     others = set(owners) - {runtime.url} if FORWARDED not in call.request.headers else ()
@@ -150,7 +150,7 @@ async def _events(services: Services, call: Call) -> list[StatusEvent]:
 
 
 def _waiting(services: Services, batch: Batch, prefix: bytes) -> dict[str, list[StatusEvent]]:
-    return waiting.latest_events(Desk(services.agents.context, batch), prefix)
+    return waiting.latest_events(UnitOfWork(services.agents.dependencies, batch), prefix)
 
 
 def _id(events: list[StatusEvent]) -> str:

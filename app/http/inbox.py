@@ -10,7 +10,7 @@ from aiohttp import web
 from agents.inbox.rows import Inbox
 from agents.inbox.streams import Kind
 from agents.runtime.batch import Batch
-from agents.unit_of_work import Desk
+from agents.unit_of_work import UnitOfWork
 from app.http.peers import EVENT_STREAM, write_or_hang_up
 from app.http.routes import Call, Routes, Services, up_to
 from schemas.errors import OverQuota
@@ -78,7 +78,11 @@ async def stream_inbox(services: Services, call: Call) -> web.StreamResponse:
     It starts with `unread`. It ends when the token expires or the user's partition moves, and
     replays nothing, so read the inbox again after each reconnection.
     """
-    user_id, streams, runtime = call["userId"], services.agents.context.streams, services.runtime
+    user_id, streams, runtime = (
+        call["userId"],
+        services.agents.dependencies.streams,
+        services.runtime,
+    )
     unsent = asyncio.Queue[bytes | None]()
 
     def listen(kind: Kind, news: msgspec.Struct | None) -> None:
@@ -92,12 +96,12 @@ async def stream_inbox(services: Services, call: Call) -> web.StreamResponse:
     listen("unread", Unread(_read(services, user_id, _NEWEST, 1).unread))
     if streams.watchers(user_id) >= MAX_STREAMS_PER_USER:
         raise OverQuota(f"A user may have {MAX_STREAMS_PER_USER} streams open")
-    term, response = runtime.term, web.StreamResponse(headers=_STREAM_HEADERS)
+    session, response = runtime.session, web.StreamResponse(headers=_STREAM_HEADERS)
     with streams.listening(user_id, listen), suppress(OSError):
         await response.prepare(call.request)
         await response.write(b"retry: 1000\n\n")
         written_at = monotonic()
-        while runtime.term is term and not 0 < call.caller.expires_ms <= now_ms():
+        while runtime.session is session and not 0 < call.caller.expires_ms <= now_ms():
             event: bytes | None = (
                 b": still here\n\n" if monotonic() > written_at + _KEEP_ALIVE_S else b""
             )
@@ -113,6 +117,6 @@ async def stream_inbox(services: Services, call: Call) -> web.StreamResponse:
 
 def _read(services: Services, user_id: str, before: int, limit: int) -> Feed:
     def page(batch: Batch) -> Feed:
-        return Inbox(Desk(services.agents.context, batch), user_id).page(before, limit)
+        return Inbox(UnitOfWork(services.agents.dependencies, batch), user_id).page(before, limit)
 
     return services.runtime.read(services.agents.route, hash_of(user_id), page)

@@ -11,8 +11,8 @@ from msgspec import Meta, Raw, Struct
 
 from agents.controls import TemplateUnreadable
 from agents.routing.admission import Refusal, Verdict
-from agents.routing.agent import Route
-from agents.routing.notification import Notice
+from agents.routing.agent import Router
+from agents.routing.notification import Notification
 from agents.runtime.futures import together
 from agents.runtime.runtime import Elsewhere
 from agents.topology import Topology
@@ -149,7 +149,7 @@ async def _admit(services: Services, hashed: int, requests: list[Request]) -> li
     return verdicts
 
 
-def _router_for(agents: Topology, request: Request) -> Route:
+def _router_for(agents: Topology, request: Request) -> Router:
     """A class has one lane, whichever way it comes in."""
     with suppress(TemplateUnreadable):
         template = agents.controls.template(request.template_id)
@@ -158,7 +158,7 @@ def _router_for(agents: Topology, request: Request) -> Route:
     return agents.route
 
 
-def _id_in(verdict: Notice | str) -> str:
+def _id_in(verdict: Notification | str) -> str:
     return verdict if isinstance(verdict, str) else verdict.pending.about.id
 
 

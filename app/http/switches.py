@@ -23,7 +23,7 @@ class Switches(Struct):
 @routes.add("POST", "/v1/switches", "admin", body=Order, reply=Switches, errors=(404,))
 async def throw_switch(services: Services, call: Call) -> Switches:
     """Pause, resume, cancel or throttle, on every worker. The reply lists all that is in force."""
-    order, providers = _decode_order(call.body), services.agents.gateway.outlets
+    order, providers = _decode_order(call.body), services.agents.provider_router.dispatchers
     if order.target == "provider" and order.action == "pause" and order.name not in providers:
         raise NotFound(f"no such provider; there are {', '.join(providers) or 'none'}", "name")
     await publish_everywhere(services, bearer(call.request), order_records(order, now_ms()))

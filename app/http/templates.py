@@ -59,4 +59,4 @@ async def list_templates(services: Services, call: Call) -> Versions:
 async def publish_template(services: Services, template: CompiledTemplate) -> None:
     """Waits for this worker alone, which is enough for `belfry up`."""
     await services.publisher.publish(CONTROLS, template_records(template))
-    await services.runtime.refresh_mirror()
+    await services.runtime.refresh_global_table()

@@ -159,5 +159,7 @@ def _view(call: Call, user: User) -> UserView:
         locale=user.locale,
         timezone=user.timezone,
         devices=profiles.devices_of(user),
-        suppressed={channel: why for channel, why in user.barred.items() if why != "unchecked"},
+        suppressed={
+            channel: why for channel, why in user.suppressions.items() if why != "unchecked"
+        },
     )

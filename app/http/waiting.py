@@ -7,14 +7,14 @@ from app.http.routes import Services
 from schemas.errors import Unavailable
 from schemas.times import now_ms
 
-_PATIENCE_S = 3
+_TIMEOUT_S = 3
 _POLL_S = 0.002
 
 
 async def until_settled(services: Services) -> None:
     """Return once every user update, template and switch that Kafka holds now has taken effect."""
-    at_ms, give_up_at = now_ms() + 1, monotonic() + _PATIENCE_S
-    while not services.agents.outlook.has_settled(at_ms):
+    at_ms, give_up_at = now_ms() + 1, monotonic() + _TIMEOUT_S
+    while not services.agents.group.has_settled(at_ms):
         if monotonic() > give_up_at:
             raise Unavailable("User updates are behind, so it is too soon to say")
         await asyncio.sleep(_POLL_S)

@@ -19,18 +19,18 @@ routes = Routes()
 @routes.add("POST", "/v1/webhooks/{provider}", status=204, errors=(400, 403, 404, 503))
 async def take_webhook(services: Services, call: Call) -> None:
     """Receipts, bounces and replies from a provider, verified by its signature."""
-    if not (outlet := services.agents.gateway.outlets.get(call["provider"])):
+    if not (dispatcher := services.agents.provider_router.dispatchers.get(call["provider"])):
         raise NotFound("no such provider", "provider")
     webhook = Webhook(call.request.rel_url.raw_query_string, call.request.headers, call.body)
     try:
-        reports = await outlet.provider.read_webhook(webhook)
+        reports = await dispatcher.provider.read_webhook(webhook)
     except DeliveryError as error:
         raise Unavailable(f"Cannot verify the signature just now ({error.code})") from None
     receipts = [
         receipt_for(
             r.delivery_id,
             r.attempt,
-            outlet.name,
+            dispatcher.name,
             r.outcome,
             r.provider_message_id,
             by_callback=True,

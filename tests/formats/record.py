@@ -19,7 +19,7 @@ import rocksdict
 
 from agents.runtime.agent import tables_of
 from agents.runtime.kafka.checkpoints import checkpoint_key
-from agents.runtime.kafka.cluster import Place
+from agents.runtime.kafka.cluster import TopicPartition
 from app.archive.folder import Folder
 from app.archive.ledger import Ledger
 from app.archive.rows import Rows
@@ -54,7 +54,9 @@ class Recorder(Scene):
         self.simulator._commit = log_and_commit
         # Only a worker on Kafka writes these.
         checkpoint = pack(Checkpoint(100, "1/2", story.PARTITIONS))
-        self.log[CHECKPOINTS].append((0, checkpoint_key(Place("belfry-replays", 0)), checkpoint))
+        self.log[CHECKPOINTS].append(
+            (0, checkpoint_key(TopicPartition("belfry-replays", 0)), checkpoint)
+        )
         self.log[HELD_LETTERS].append((0, b"", pack(HeldLetter(b"ana", b"{}"))))
         # The scene was set before anything was logged.
         for partition in self.simulator.partitions:

@@ -55,7 +55,7 @@ def _engage(scene):
 
 
 def _misplace(scene):
-    """Records on the wrong partition, which go on through their topics' twins."""
+    """Records on the wrong partition, which go on through the repartition topics."""
     wrong = 1 - partition_of("ana", PARTITIONS)
     for priority, template_id in (("transactional", "everywhere"), ("marketing", "sale")):
         request = scene.request(userId="ana", templateId=template_id, variables={"text": "hello"})

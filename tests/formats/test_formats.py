@@ -1,6 +1,7 @@
 """This release reads what every earlier one stored. `record.py` makes the numbered directories."""
 
 import json
+import re
 import shutil
 import tarfile
 from contextlib import closing
@@ -30,6 +31,18 @@ from tests.support.scenes import PHONE, bodies, settings
 from tests.support.world import World, at
 
 RECORDINGS = sorted(Path(__file__).parent.glob("[0-9]*"), key=lambda path: int(path.name))
+# Field names are not stored. These have changed since format 1 was recorded with them.
+RENAMED = {
+    "barred": "suppressions",
+    "deeds": "actor_events",
+    "drift": "changed_actors",
+    "most_told": "highest_emitted",
+    "told": "counted_at_last_emit",
+}
+
+
+def _with_todays_names(text):
+    return re.sub(r'(?<=[".])\w+(?=[".])', lambda name: RENAMED.get(name[0], name[0]), text)
 
 
 class Recording:
@@ -37,7 +50,12 @@ class Recording:
         self.path = path
         self.known = json.loads((path / "story.json").read_text())
         self.records, self.filled = (
-            list(map(json.loads, (path / f"{name}.jsonl").read_text().splitlines()))
+            list(
+                map(
+                    json.loads,
+                    _with_todays_names((path / f"{name}.jsonl").read_text()).splitlines(),
+                )
+            )
             for name in ("records", "filled")
         )
 
@@ -209,7 +227,7 @@ def test_keys_history_and_suppressions_are_remembered(recording, resumed):
     stopped = resumed.submit(to={"phone": story.STOPPED_PHONE}, **order)
     assert resumed.outcome(stopped) == ("suppressed", "address_suppressed")
     resumed.report_address("stop", PHONE)
-    assert resumed.user("ana").barred == {"sms": "stop"}
+    assert resumed.user("ana").suppressions == {"sms": "stop"}
 
 
 def test_a_dead_letter_is_replayed_unless_it_has_been(recording, resumed):

@@ -27,10 +27,10 @@ from agents.routing.admission import Refusal
 from agents.runtime.agent import tables_of
 from agents.runtime.partition import Partition
 from agents.runtime.simulator import Simulator
-from agents.status.current import standing
+from agents.status.current import current_status
 from agents.templates import compile_template
 from agents.topology import Topology
-from agents.unit_of_work import Desk
+from agents.unit_of_work import UnitOfWork
 from agents.users.unsubscribe import read_link
 from schemas import topics
 from schemas.addresses import fingerprint
@@ -91,7 +91,7 @@ class Scripted(Provider):
 
 
 class World:
-    """Also the outlets' host. Set `loses_outcomes` to crash between a call and its receipt."""
+    """Also the call runner. Set `loses_outcomes` to crash between a call and its receipt."""
 
     reporting_late = False
 
@@ -102,7 +102,7 @@ class World:
         self.providers = default if providers is None else providers
         self.loses_outcomes = self.loses_marks = False
         self.agents = Topology(settings or Settings(), self.providers, self, public_url)
-        self.faults = self.agents.outlook.faults
+        self.faults = self.agents.group.faults
         self.simulator = Simulator(
             self.agents.agents, partitions, at(start), self.agents.controls, self.faults
         )
@@ -111,7 +111,7 @@ class World:
         self._alarms = []
         self._seen = {}
 
-    # What an outlet needs of its host.
+    # What a provider's dispatcher needs of its runner.
 
     def now_ms(self):
         return self.simulator.now_ms
@@ -259,11 +259,11 @@ class World:
 
     def status(self, notification_id):
         read = lambda batch: history.events_of(batch, notification_id)  # noqa: E731
-        return standing(self.simulator.call(hash_in_id(notification_id), read))
+        return current_status(self.simulator.call(hash_in_id(notification_id), read))
 
     def outcome(self, notification_id):
-        standing = self.status(notification_id)
-        return standing.status, standing.reason
+        current_status = self.status(notification_id)
+        return current_status.status, current_status.reason
 
     def letters(self):
         return self.written(topics.DEAD_LETTERS)
@@ -285,9 +285,9 @@ class World:
         return self.stored("pending", "deliveries", "digests")
 
     def with_inbox(self, user_id, use):
-        context = self.agents.context
+        dependencies = self.agents.dependencies
         return self.simulator.call(
-            hash_of(user_id), lambda b: use(Inbox(Desk(context, b), user_id))
+            hash_of(user_id), lambda b: use(Inbox(UnitOfWork(dependencies, b), user_id))
         )
 
     def inbox(self, user_id="owner"):

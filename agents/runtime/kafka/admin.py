@@ -10,7 +10,14 @@ from aiokafka import errors
 from agents.runtime.kafka import compat
 from agents.runtime.kafka.audit import check_topics
 from agents.runtime.kafka.checkpoints import recorded_partitions
-from agents.runtime.kafka.cluster import BROKER_ERRORS, LATEST, Cluster, Place, TopicInfo, check
+from agents.runtime.kafka.cluster import (
+    BROKER_ERRORS,
+    LATEST,
+    Cluster,
+    TopicInfo,
+    TopicPartition,
+    check,
+)
 from agents.runtime.kafka.plans import Plan, partition_count, plan, replica_choices, topic_names
 from agents.runtime.layout import Layout
 from schemas.errors import BelfryError
@@ -108,10 +115,12 @@ async def _until_served(cluster: Cluster, names: list[str]) -> dict[str, TopicIn
             try:
                 found = await cluster.describe(names)
                 if len(found) == len(names):
-                    places = [
-                        Place(name, n) for name in names for n in range(found[name].partitions)
+                    tps = [
+                        TopicPartition(name, n)
+                        for name in names
+                        for n in range(found[name].partitions)
                     ]
-                    await cluster.offsets(places, LATEST)
+                    await cluster.offsets(tps, LATEST)
                     return found
             except BROKER_ERRORS as error:
                 log.debug("New topics are not ready yet: %s", error)

@@ -9,7 +9,13 @@ from aiokafka import errors
 from agents.runtime.agent import Agent, tables_of, topics_of
 from agents.runtime.kafka import compat
 from agents.runtime.kafka.checkpoints import recorded_partitions
-from agents.runtime.kafka.cluster import REQUEST_TIMEOUT_MS, Cluster, TopicInfo, check, patiently
+from agents.runtime.kafka.cluster import (
+    REQUEST_TIMEOUT_MS,
+    Cluster,
+    TopicInfo,
+    check,
+    retry_until_ready,
+)
 from agents.runtime.kafka.plans import Plan, partition_count, plan, topic_names
 from agents.runtime.partition import MAX_VALUE_BYTES
 from agents.runtime.topic_holds import Access
@@ -37,7 +43,7 @@ async def inspect_topics(
     # Any broker may answer, and one may not have heard yet of a topic that is new.
     async with asyncio.timeout(REQUEST_TIMEOUT_MS / 1000):
         unknown = errors.UnknownTopicOrPartitionError.errno
-        configs = await patiently(lambda: _configs(cluster, plans), also_on=unknown)
+        configs = await retry_until_ready(lambda: _configs(cluster, plans), also_on=unknown)
     faults = [
         fault
         for topic, (config, _) in configs.items()

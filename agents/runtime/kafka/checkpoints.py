@@ -10,7 +10,7 @@ from contextlib import aclosing
 from typing import NamedTuple
 
 from agents.runtime.kafka import reader
-from agents.runtime.kafka.cluster import EARLIEST, LATEST, Cluster, Place
+from agents.runtime.kafka.cluster import EARLIEST, LATEST, Cluster, TopicPartition
 from schemas.errors import BelfryError
 from schemas.messages import Checkpoint
 from schemas.settings import Settings
@@ -40,33 +40,33 @@ def offset_metadata(checkpoint: Checkpoint) -> str:
     return f"{_METADATA} {checkpoint.topic_id} {checkpoint.partitions}"
 
 
-def checkpoint_key(place: Place) -> bytes:
-    return str(place).encode()
+def checkpoint_key(tp: TopicPartition) -> bytes:
+    return str(tp).encode()
 
 
 async def load_progress(
-    cluster: Cluster, settings: Settings, places: list[Place], *, stable: bool
-) -> dict[Place, Progress]:
+    cluster: Cluster, settings: Settings, tps: list[TopicPartition], *, stable: bool
+) -> dict[TopicPartition, Progress]:
     progress = {}
-    committed = await cluster.committed(settings.kafka.group, places, stable=stable)
-    for place, (offset, metadata) in committed.items():
+    committed = await cluster.committed(settings.kafka.group, tps, stable=stable)
+    for tp, (offset, metadata) in committed.items():
         match metadata.split():
             case [prefix, topic_id, partitions] if prefix == _METADATA:
-                progress[place] = Progress(offset, Checkpoint(offset, topic_id, int(partitions)))
+                progress[tp] = Progress(offset, Checkpoint(offset, topic_id, int(partitions)))
     if unknown := committed.keys() - progress.keys():
         logged = await _read_log(cluster, CHECKPOINTS.name_in(settings))
-        for place in unknown:
-            value = logged.get(checkpoint_key(place))
-            progress[place] = Progress(committed[place][0], _unpack([value])[0] if value else None)
+        for tp in unknown:
+            value = logged.get(checkpoint_key(tp))
+            progress[tp] = Progress(committed[tp][0], _unpack([value])[0] if value else None)
     return progress
 
 
 async def recorded_partitions(cluster: Cluster, settings: Settings) -> int | None:
     """The partition count that the stored state was written for, if any has been recorded."""
-    place = Place(REPLAYS.name_in(settings), 0)  # Every deployment reads this one.
-    if not await cluster.describe([place.topic]):
+    tp = TopicPartition(REPLAYS.name_in(settings), 0)  # Every deployment reads this one.
+    if not await cluster.describe([tp.topic]):
         return None
-    checkpoint = (await load_progress(cluster, settings, [place], stable=False))[place].checkpoint
+    checkpoint = (await load_progress(cluster, settings, [tp], stable=False))[tp].checkpoint
     return checkpoint.partitions if checkpoint else None
 
 
@@ -103,9 +103,9 @@ def choose_start(progress: Progress, topic_id: str, extent: range) -> Start:
 async def _read_log(cluster: Cluster, topic: str) -> Mapping[bytes | None, bytes | None]:
     if not await cluster.describe([topic]):
         return {}
-    place, latest = Place(topic, 0), {}
-    start, end = [(await cluster.offsets([place], at))[place] for at in (EARLIEST, LATEST)]
-    async with aclosing(reader.read(cluster, {place: range(start, end)})) as runs:
+    tp, latest = TopicPartition(topic, 0), {}
+    start, end = [(await cluster.offsets([tp], at))[tp] for at in (EARLIEST, LATEST)]
+    async with aclosing(reader.read(cluster, {tp: range(start, end)})) as runs:
         async for _, records, _ in runs:
             latest.update({record.key: record.value for record in records})
     return latest

@@ -34,7 +34,7 @@ FENCED = frozenset({22, 25})
 _OPERATIONS: dict[Access, int] = {"read": 3, "write": 4}
 
 
-class Place(NamedTuple):
+class TopicPartition(NamedTuple):
     """One partition of one topic, by its name in this deployment."""
 
     topic: str
@@ -73,27 +73,27 @@ class BatchTooLarge(Refused):
 
 
 class TopicsChanged(errors.KafkaError):  # type: ignore[misc]
-    """A new term must look at the topics afresh."""
+    """A new session must look at the topics afresh."""
 
 
 def check(code: int, subject: object, access: Access | None = None) -> None:
     """With `access`, the subject is the topic, or the partition, that was read or written."""
     if access and code in _LASTING:
-        topic = subject.topic if isinstance(subject, Place) else str(subject)
+        topic = subject.topic if isinstance(subject, TopicPartition) else str(subject)
         raise TopicRefused(code, topic, access)
     if code:
         raise Refused(code, subject)
 
 
-def by_topic(rows: Mapping[Place, V]) -> list[tuple[str, list[V]]]:
+def by_topic(rows: Mapping[TopicPartition, V]) -> list[tuple[str, list[V]]]:
     """Nest rows as Kafka's requests do."""
     nested: defaultdict[str, list[V]] = defaultdict(list)
-    for place, row in rows.items():
-        nested[place.topic].append(row)
+    for tp, row in rows.items():
+        nested[tp.topic].append(row)
     return list(nested.items())
 
 
-async def patiently(call: Callable[[], Awaitable[V]], also_on: int = 0) -> V:
+async def retry_until_ready(call: Callable[[], Awaitable[V]], also_on: int = 0) -> V:
     """Repeat a call while the broker says that it is not ready, or gives the code `also_on`."""
     delay = 0.001
     while True:
@@ -110,7 +110,7 @@ class Cluster:
     def __init__(self, client: Any) -> None:
         self.id = ""
         self._client = client
-        self._leaders: dict[Place, int] = {}
+        self._leaders: dict[TopicPartition, int] = {}
 
     @classmethod
     @asynccontextmanager
@@ -146,7 +146,7 @@ class Cluster:
             if code != errors.UnknownTopicOrPartitionError.errno and not is_denied:
                 check(code, topic, "read")
                 found[topic] = TopicInfo(f"{high}/{low}", len(partitions))
-                self._leaders.update({Place(topic, row[1]): row[2] for row in partitions})
+                self._leaders.update({TopicPartition(topic, row[1]): row[2] for row in partitions})
         return found
 
     async def rights(self, topics: Iterable[str]) -> dict[str, set[Access]]:
@@ -159,12 +159,12 @@ class Cluster:
             if not code and allowed >= 0
         }
 
-    def by_leader(self, rows: Mapping[Place, V]) -> dict[int, dict[Place, V]]:
-        split: defaultdict[int, dict[Place, V]] = defaultdict(dict)
-        for place, row in rows.items():
-            leader = self._leaders.get(place, -1)
-            check(errors.LeaderNotAvailableError.errno if leader < 0 else 0, place)
-            split[leader][place] = row
+    def by_leader(self, rows: Mapping[TopicPartition, V]) -> dict[int, dict[TopicPartition, V]]:
+        split: defaultdict[int, dict[TopicPartition, V]] = defaultdict(dict)
+        for tp, row in rows.items():
+            leader = self._leaders.get(tp, -1)
+            check(errors.LeaderNotAvailableError.errno if leader < 0 else 0, tp)
+            split[leader][tp] = row
         return split
 
     async def coordinator(self, kind: Any, key: str) -> int:
@@ -174,33 +174,33 @@ class Cluster:
             return int(reply.coordinator_id)
 
         # A new cluster makes its coordinators' topics on first use.
-        return await patiently(look_up, also_on=_COORDINATOR_NOT_AVAILABLE)
+        return await retry_until_ready(look_up, also_on=_COORDINATOR_NOT_AVAILABLE)
 
     async def offsets(
-        self, places: Iterable[Place], which: int, *, committed: bool = False
-    ) -> dict[Place, int]:
+        self, tps: Iterable[TopicPartition], which: int, *, committed: bool = False
+    ) -> dict[TopicPartition, int]:
         """The earliest or latest offsets. Unless `committed`, open transactions count too."""
-        wanted = self.by_leader({place: (place.partition, which) for place in places})
+        wanted = self.by_leader({tp: (tp.partition, which) for tp in tps})
         found = {}
         for node, rows in wanted.items():
             reply = await self.send(node, compat.OffsetRequest(-1, int(committed), by_topic(rows)))
             for topic, partitions in reply.topics:
                 for partition, code, _, offset, *_ in partitions:
                     check(code, topic)
-                    found[Place(topic, partition)] = offset
+                    found[TopicPartition(topic, partition)] = offset
         return found
 
     async def committed(
-        self, group: str, places: list[Place], *, stable: bool
-    ) -> dict[Place, tuple[int, str]]:
+        self, group: str, tps: list[TopicPartition], *, stable: bool
+    ) -> dict[TopicPartition, tuple[int, str]]:
         """The group's offsets, or -1, each with its metadata.
 
         If `stable`, it answers once no transaction could still move them.
         """
-        numbers = by_topic({place: place.partition for place in places})
+        numbers = by_topic({tp: tp.partition for tp in tps})
         topics = [(*row, compat.NO_TAGS) for row in numbers]
 
-        async def ask() -> dict[Place, tuple[int, str]]:
+        async def ask() -> dict[TopicPartition, tuple[int, str]]:
             node = await self.coordinator(compat.CoordinationType.GROUP, group)
             reply = await self.send(node, compat.StableOffsetsRequest(group, topics, stable))
             check(reply.error_code, group)
@@ -208,7 +208,7 @@ class Cluster:
             for topic, partitions, _ in reply.topics:
                 for partition, offset, _, metadata, code, _ in partitions:
                     check(code, topic)
-                    found[Place(topic, partition)] = offset, metadata or ""
+                    found[TopicPartition(topic, partition)] = offset, metadata or ""
             return found
 
-        return await patiently(ask, also_on=NOT_COORDINATOR)
+        return await retry_until_ready(ask, also_on=NOT_COORDINATOR)

@@ -8,7 +8,7 @@ from aiokafka.errors import CorruptRecordException
 
 from agents.runtime.batch import NEVER_MS
 from agents.runtime.kafka import compat
-from agents.runtime.kafka.cluster import Place
+from agents.runtime.kafka.cluster import TopicPartition
 from schemas.times import now_ms
 from tables.store import PlainRecord, Record
 
@@ -18,8 +18,8 @@ _ABORT_MARKER = b"\0\0\0\0"
 
 
 class Cursor:
-    def __init__(self, place: Place, offset: int, on_fetch: Callable[[], None]) -> None:
-        self.place = place
+    def __init__(self, tp: TopicPartition, offset: int, on_fetch: Callable[[], None]) -> None:
+        self.tp = tp
         self.offset = offset
         """Everything before this has been taken."""
         self.fetch_offset = offset
@@ -37,7 +37,7 @@ class Cursor:
         self._goal: tuple[int, int] | None = None
 
     @property
-    def hungry(self) -> bool:
+    def needs_fetch(self) -> bool:
         return self._buffered_bytes < BUFFER_BYTES
 
     @property
@@ -104,7 +104,7 @@ class Cursor:
         kept, aborting, batches = [], set[int](), compat.MemoryRecords(data)
         while batch := batches.next_batch():
             if not batch.validate_crc():
-                raise CorruptRecordException(f"Bad checksum in {self.place}")
+                raise CorruptRecordException(f"Bad checksum in {self.tp}")
             self.fetch_offset = batch.next_offset
             while aborted and aborted[-1][1] < self.fetch_offset:
                 aborting.add(aborted.pop()[0])

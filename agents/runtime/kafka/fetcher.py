@@ -10,12 +10,12 @@ from typing import Any
 
 from agents.runtime.futures import together
 from agents.runtime.kafka import compat
-from agents.runtime.kafka.cluster import Cluster, Place, by_topic, check
+from agents.runtime.kafka.cluster import Cluster, TopicPartition, by_topic, check
 from agents.runtime.kafka.cursor import Cursor
 from schemas.times import now_ms
 
 _LONG_POLL_MS = 500
-# While a cursor is full, it may turn hungry at any moment and must not wait out a long poll.
+# While a cursor is full, it may need a fetch at any moment and must not wait out a long poll.
 _SHORT_POLL_MS = 15
 _PARTITION_BYTES = 1 << 20
 _LEAST_REPLY_BYTES, _REPLY_BYTES = 1, 8 << 20
@@ -29,20 +29,20 @@ class Fetcher:
     def __init__(self, cluster: Cluster, name: str, cursors: Iterable[Cursor]) -> None:
         self._cluster = cluster
         self._name = name
-        self._by_node = cluster.by_leader({cursor.place: cursor for cursor in cursors})
+        self._by_node = cluster.by_leader({cursor.tp: cursor for cursor in cursors})
 
     def drop(self, cursor: Cursor) -> None:
         for cursors in self._by_node.values():
-            cursors.pop(cursor.place, None)
+            cursors.pop(cursor.tp, None)
 
     async def run(self) -> None:
         await together(self._poll(node, cursors) for node, cursors in self._by_node.items())
 
-    async def _poll(self, node: int, cursors: dict[Place, Cursor]) -> None:
-        session, wait_ms = _Session(), 0
+    async def _poll(self, node: int, cursors: dict[TopicPartition, Cursor]) -> None:
+        session, wait_ms = _FetchSession(), 0
         timed = [cursor for cursor in cursors.values() if cursor.is_timed]
         while cursors:
-            wanted = {place: each.fetch_offset for place, each in cursors.items() if each.hungry}
+            wanted = {tp: each.fetch_offset for tp, each in cursors.items() if each.needs_fetch}
             if not wanted:
                 await asyncio.sleep(_SHORT_POLL_MS / 1000)
                 continue
@@ -52,34 +52,34 @@ class Fetcher:
             reply = await self._cluster.send(node, session.request(wanted, wait_ms), self._name)
             wait_ms = _LONG_POLL_MS
             if reply.error_code in _SESSION_LOST:
-                session = _Session()
+                session = _FetchSession()
                 continue
             check(reply.error_code, f"a fetch from broker {node}")
             session.accept(reply.session_id)
             for topic, partitions in reply.topics:
                 for partition, code, end, _, _, aborted, _, data in partitions:
-                    place = Place(topic, partition)
-                    check(code, place, "read")
-                    if place in wanted and place in cursors:
-                        cursors[place].receive(data, aborted, end)
+                    tp = TopicPartition(topic, partition)
+                    check(code, tp, "read")
+                    if tp in wanted and tp in cursors:
+                        cursors[tp].receive(data, aborted, end)
             for cursor in timed:
-                if cursor.place in wanted:
+                if cursor.tp in wanted:
                     cursor.confirm_end(asked_ms)
 
 
-class _Session:
+class _FetchSession:
     """The broker remembers our offsets (KIP-227), so idle partitions cost nothing per fetch."""
 
     def __init__(self) -> None:
         self._id = self._epoch = 0
-        self._known: dict[Place, int] = {}
+        self._known: dict[TopicPartition, int] = {}
 
-    def request(self, wanted: dict[Place, int], wait_ms: int) -> Any:
+    def request(self, wanted: dict[TopicPartition, int], wait_ms: int) -> Any:
         moved = {
-            place: (place.partition, -1, offset, -1, _PARTITION_BYTES)
-            for place, offset in wanted.items() - self._known.items()
+            tp: (tp.partition, -1, offset, -1, _PARTITION_BYTES)
+            for tp, offset in wanted.items() - self._known.items()
         }
-        forgotten = {place: place.partition for place in self._known.keys() - wanted.keys()}
+        forgotten = {tp: tp.partition for tp in self._known.keys() - wanted.keys()}
         self._known = wanted
         return compat.SessionFetchRequest(
             _NOT_A_REPLICA,

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, errors
 
-from agents.runtime.assignor import Bid, Hand, deal, differing_settings
+from agents.runtime.assignor import MemberInfo, Tasks, assign_tasks, differing_settings
 from agents.runtime.faults import Faults
 from agents.runtime.futures import together
 from agents.runtime.kafka import compat
@@ -31,10 +31,10 @@ _OTHER_RELEASE = (
 )
 
 
-class Deal(msgspec.Struct):
+class Assignment(msgspec.Struct):
     """What the group's leader tells each worker."""
 
-    hand: Hand
+    tasks: Tasks
     urls: list[str]
     owners: list[int]
     """For each partition number, an index into `urls`."""
@@ -43,9 +43,9 @@ class Deal(msgspec.Struct):
 
 
 @dataclass
-class Share:
+class Generation:
     member: Member
-    deal: Deal
+    assignment: Assignment
     departed: set[str]
     """Transactional ids of workers that have left, and whose transactions may still be open."""
     revoked: asyncio.Event = field(default_factory=asyncio.Event)
@@ -62,17 +62,17 @@ class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
         self,
         settings: KafkaSettings,
         topics: Collection[str],
-        bid: Bid,
+        info: MemberInfo,
         measure_lags: Callable[[], Awaitable[list[int]]],
         faults: Faults,
     ) -> None:
-        self.share: Share | None = None
+        self.generation: Generation | None = None
         self._settings = settings
         self._topics = topics
-        self._bid = bid
+        self._info = info
         self._measure_lags = measure_lags
         self._consumer: Any = None
-        self._deal: Deal | None = None
+        self._assignment: Assignment | None = None
         self._departed: set[str] = set()
         self._assigned = asyncio.Event()
         self._in_use = asyncio.Lock()
@@ -80,14 +80,14 @@ class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
         self._restart = asyncio.Event()
 
     @asynccontextmanager
-    async def hold(self) -> AsyncIterator[Share]:
-        """Wait for a share. The group cannot move on until the block ends."""
-        while not (share := self.share):
+    async def hold(self) -> AsyncIterator[Generation]:
+        """Wait for an assignment. The group cannot move on until the block ends."""
+        while not (generation := self.generation):
             await self._assigned.wait()
         async with self._in_use:
-            yield share
+            yield generation
 
-    def ask_for_new_deal(self) -> None:
+    def request_rebalance(self) -> None:
         compat.request_rejoin(self._consumer)
 
     def restart(self) -> None:
@@ -118,7 +118,7 @@ class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
             except BROKER_ERRORS as error:
                 log.warning("Lost the consumer group, and will join it again: %s", error)
             finally:
-                await self._give_up_share()
+                await self._revoke()
                 await self._leave()
             await asyncio.sleep(0.5)
 
@@ -135,7 +135,7 @@ class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
         raise ConnectionError("this worker has left it")
 
     async def _leave(self) -> None:
-        member_id = compat.group_membership(self._consumer)[1] if self._deal else ""
+        member_id = compat.group_membership(self._consumer)[1] if self._assignment else ""
         # In a task of its own, because `stop` can hang, or raise CancelledError into its caller.
         stopping = asyncio.ensure_future(self._consumer.stop())
         await asyncio.wait([stopping], timeout=_LEAVE_TIMEOUT_S)
@@ -147,70 +147,75 @@ class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
                     node = await to.coordinator(compat.CoordinationType.GROUP, self._settings.group)
                     await to.send(node, compat.LeaveGroupRequest(self._settings.group, member_id))
 
-    async def _give_up_share(self) -> None:
-        share, self.share = self.share, None
+    async def _revoke(self) -> None:
+        generation, self.generation = self.generation, None
         self._assigned.clear()
-        if share:
-            share.revoked.set()
+        if generation:
+            generation.revoked.set()
         async with self._in_use:
             pass
 
     # The listener's side.
 
     async def on_partitions_revoked(self, revoked: object) -> None:
-        await self._give_up_share()
+        await self._revoke()
         with suppress(*BROKER_ERRORS):  # Then the last figures will have to do.
-            self._bid.lags = await self._measure_lags()
+            self._info.lags = await self._measure_lags()
 
     def on_partitions_assigned(self, assigned: Collection[Any]) -> None:
-        assert self._deal
+        assert self._assignment
         self._consumer.pause(*assigned)
         member = Member(self._settings.group, *compat.group_membership(self._consumer))
-        self._bid.owned, self._bid.generation = self._deal.hand.active, member.generation
-        self.share = Share(member, self._deal, self._departed)
+        self._info.owned, self._info.generation = self._assignment.tasks.active, member.generation
+        self.generation = Generation(member, self._assignment, self._departed)
         self._assigned.set()
         self._faults.clear("group_refused", "")
-        if names := ", ".join(self._deal.differing_settings):
+        if names := ", ".join(self._assignment.differing_settings):
             cause = f"Workers differ in these settings, so results depend on the worker: {names}"
             self._faults.report("settings_differ", "", cause)
         else:
             self._faults.clear("settings_differ", "")
-        if self._bid.url not in self._deal.urls:  # A static member, back at another address.
-            self.ask_for_new_deal()
+        if self._info.url not in self._assignment.urls:  # A static member, back at another address.
+            self.request_rebalance()
 
     # The assignor's side.
 
     def metadata(self, topics: Collection[str]) -> Any:
         return compat.ConsumerProtocolMemberMetadata(
-            0, list(topics), msgspec.json.encode(self._bid)
+            0, list(topics), msgspec.json.encode(self._info)
         )
 
     def assign(self, cluster: Any, members: Mapping[str, Any]) -> dict[str, Any]:
-        bids = {m: msgspec.json.decode(each.user_data, type=Bid) for m, each in members.items()}
-        partitions = len(self._bid.lags)
-        hands = deal(partitions, bids, self._settings.standby_replicas)
-        owners = {p: index for index, m in enumerate(bids) for p in hands[m].active}
+        infos = {
+            m: msgspec.json.decode(each.user_data, type=MemberInfo) for m, each in members.items()
+        }
+        partitions = len(self._info.lags)
+        tasks_of = assign_tasks(partitions, infos, self._settings.standby_replicas)
+        owners = {p: index for index, m in enumerate(infos) for p in tasks_of[m].active}
         common = (
-            [bid.url for bid in bids.values()],
+            [info.url for info in infos.values()],
             [owners[p] for p in range(partitions)],
-            [bid.transactional_id for bid in bids.values()],
-            differing_settings(bids.values()),
+            [info.transactional_id for info in infos.values()],
+            differing_settings(infos.values()),
         )
 
         def inputs(member: str) -> list[tuple[str, list[int]]]:
             # For Kafka's tools. A worker finds its inputs itself, as topics come and go.
-            active, topics = set(hands[member].active), members[member].subscription
+            active, topics = set(tasks_of[member].active), members[member].subscription
             numbers = ((topic, cluster.partitions_for_topic(topic) or ()) for topic in topics)
             return [(topic, [n for n in own if n % partitions in active]) for topic, own in numbers]
 
         return {
             member: compat.ConsumerProtocolMemberAssignment(
-                0, inputs(member), msgspec.json.encode(Deal(hand, *common))
+                0, inputs(member), msgspec.json.encode(Assignment(tasks, *common))
             )
-            for member, hand in hands.items()
+            for member, tasks in tasks_of.items()
         }
 
     def on_assignment(self, assignment: Any) -> None:
-        before, self._deal = self._deal, msgspec.json.decode(assignment.user_data, type=Deal)
+        before, self._assignment = (
+            self._assignment,
+            msgspec.json.decode(assignment.user_data, type=Assignment),
+        )
         self._departed.update(before.transactional_ids if before else ())
-        self._departed.difference_update(self._deal.transactional_ids)
+        self._departed.difference_update(self._assignment.transactional_ids)

@@ -13,7 +13,7 @@ from agents.runtime.kafka.cluster import (
     TOO_LARGE,
     BatchTooLarge,
     Cluster,
-    Place,
+    TopicPartition,
     by_topic,
     check,
 )
@@ -32,7 +32,7 @@ class Producer:
     transactional_id: str
     id: int
     epoch: int
-    sequences: dict[Place, int] = field(default_factory=dict)
+    sequences: dict[TopicPartition, int] = field(default_factory=dict)
 
 
 class Written(NamedTuple):
@@ -44,43 +44,45 @@ class Written(NamedTuple):
 
 async def produce(
     cluster: Cluster,
-    records: Mapping[Place, Iterable[Outgoing]],
+    records: Mapping[TopicPartition, Iterable[Outgoing]],
     producer: Producer | None = None,
     batch_bytes: Mapping[str, int] | None = None,
-) -> dict[Place, Written]:
+) -> dict[TopicPartition, Written]:
     """`batch_bytes` gives the topics that take only smaller batches than usual."""
-    ends: dict[Place, Written] = {}
+    ends: dict[TopicPartition, Written] = {}
 
-    async def write(node: int, own: dict[Place, Iterable[Outgoing]]) -> None:
+    async def write(node: int, own: dict[TopicPartition, Iterable[Outgoing]]) -> None:
         for request in _requests(own, producer, batch_bytes or {}):
-            rows = by_topic({place: (place.partition, each[0]) for place, each in request.items()})
+            rows = by_topic({tp: (tp.partition, each[0]) for tp, each in request.items()})
             name = producer and producer.transactional_id
             message = compat.ProduceRequest(name, _ALL_REPLICAS, REQUEST_TIMEOUT_MS, rows)
             for topic, partitions in (await cluster.send(node, message, "produce")).topics:
                 for partition, code, offset, at_ms, *_ in partitions:
-                    batch, count = request[place := Place(topic, partition)]
+                    batch, count = request[tp := TopicPartition(topic, partition)]
                     if code in TOO_LARGE:
                         raise BatchTooLarge(code, topic, len(batch), count)
-                    check(code, place, "write")
-                    ends[place] = Written(offset + count, at_ms)
+                    check(code, tp, "write")
+                    ends[tp] = Written(offset + count, at_ms)
 
     await together(write(node, own) for node, own in cluster.by_leader(records).items())
     return ends
 
 
 def _requests(
-    records: dict[Place, Iterable[Outgoing]], producer: Producer | None, limits: Mapping[str, int]
-) -> Iterator[dict[Place, tuple[bytearray, int]]]:
+    records: dict[TopicPartition, Iterable[Outgoing]],
+    producer: Producer | None,
+    limits: Mapping[str, int],
+) -> Iterator[dict[TopicPartition, tuple[bytearray, int]]]:
     """Kafka takes one batch per partition in a request."""
     batches = [
-        _batches(place, own, producer, limits.get(place.topic, BATCH_BYTES))
-        for place, own in records.items()
+        _batches(tp, own, producer, limits.get(tp.topic, BATCH_BYTES))
+        for tp, own in records.items()
     ]
     for layer in zip_longest(*batches):
         request, size = {}, 0
-        for place, batch in zip(records, layer, strict=True):
+        for tp, batch in zip(records, layer, strict=True):
             if batch:
-                request[place], size = batch, size + len(batch[0])
+                request[tp], size = batch, size + len(batch[0])
                 if size > _REQUEST_BYTES:
                     yield request
                     request, size = {}, 0
@@ -89,7 +91,7 @@ def _requests(
 
 
 def _batches(
-    place: Place, records: Iterable[Outgoing], producer: Producer | None, max_bytes: int
+    tp: TopicPartition, records: Iterable[Outgoing], producer: Producer | None, max_bytes: int
 ) -> Iterator[tuple[bytearray, int]]:
     at_ms, remaining = now_ms(), iter(records)
     first = next(remaining, None)
@@ -104,7 +106,7 @@ def _batches(
                 break
             size += 1
         if producer:
-            sequence = producer.sequences.get(place, 0)
+            sequence = producer.sequences.get(tp, 0)
             builder.set_producer_state(producer.id, producer.epoch, sequence)
-            producer.sequences[place] = (sequence + size) % 2**31
+            producer.sequences[tp] = (sequence + size) % 2**31
         yield builder.build(), size

@@ -9,7 +9,7 @@ from typing import Self
 from agents.runtime.batch import NO_HEADERS, Outgoing
 from agents.runtime.futures import resolve
 from agents.runtime.kafka.checkpoints import recorded_partitions
-from agents.runtime.kafka.cluster import BROKER_ERRORS, Cluster, Place, TopicInfo
+from agents.runtime.kafka.cluster import BROKER_ERRORS, Cluster, TopicInfo, TopicPartition
 from agents.runtime.kafka.produce import produce
 from schemas.errors import Unavailable
 from schemas.ids import partition_hash
@@ -17,7 +17,7 @@ from schemas.settings import Settings
 from schemas.stored import Stored, pack
 from schemas.topics import Topic
 
-PATIENCE_S = 5.0
+TIMEOUT_S = 5.0
 _RETRY_S = 0.2
 
 _Queued = defaultdict[Topic, list[tuple[int, Outgoing]]]
@@ -26,9 +26,9 @@ _Queued = defaultdict[Topic, list[tuple[int, Outgoing]]]
 class Publisher:
     """Whatever is published while one write is on its way goes out together in the next."""
 
-    def __init__(self, settings: Settings, patience_s: float = PATIENCE_S) -> None:
+    def __init__(self, settings: Settings, timeout_s: float = TIMEOUT_S) -> None:
         self._settings = settings
-        self._patience_s = patience_s
+        self._timeout_s = timeout_s
         self._queued: _Queued = defaultdict(list)
         self._waiting: list[asyncio.Future[None]] = []
         self._writer: asyncio.Task[None] | None = None
@@ -77,7 +77,7 @@ class Publisher:
 
     async def _write_with_retries(self, queued: _Queued) -> None:
         loop = asyncio.get_running_loop()
-        give_up_at = loop.time() + self._patience_s
+        give_up_at = loop.time() + self._timeout_s
         while True:
             try:
                 await self._write(queued)
@@ -99,7 +99,7 @@ class Publisher:
         names = {topic: topic.name_in(self._settings) for topic in queued}
         if unknown := set(names.values()) - self._described.keys():
             self._described |= await self._cluster.describe(unknown)
-        placed: defaultdict[Place, list[Outgoing]] = defaultdict(list)
+        placed: defaultdict[TopicPartition, list[Outgoing]] = defaultdict(list)
         for topic, records in queued.items():
             if not (info := self._described.get(name := names[topic])):
                 raise Unavailable(f"The topic {name} does not exist. A worker creates it.")
@@ -109,10 +109,10 @@ class Publisher:
                     self._cluster, self._settings
                 )
                 count = self._recorded_partitions or count
-            lists = [placed[Place(name, number)] for number in range(count)]
+            lists = [placed[TopicPartition(name, number)] for number in range(count)]
             for hashed, record in records:
                 lists[hashed % len(lists)].append(record)
-        await produce(self._cluster, {place: own for place, own in placed.items() if own})
+        await produce(self._cluster, {tp: own for tp, own in placed.items() if own})
 
     async def _disconnect(self) -> None:
         self._cluster, self._described = None, {}

@@ -5,7 +5,14 @@ from typing import NamedTuple
 
 from agents.runtime.batch import Outgoing
 from agents.runtime.kafka import compat
-from agents.runtime.kafka.cluster import NOT_COORDINATOR, Cluster, Place, by_topic, check, patiently
+from agents.runtime.kafka.cluster import (
+    NOT_COORDINATOR,
+    Cluster,
+    TopicPartition,
+    by_topic,
+    check,
+    retry_until_ready,
+)
 from agents.runtime.kafka.compat import NO_TAGS
 from agents.runtime.kafka.produce import Producer, produce
 
@@ -39,17 +46,17 @@ class Transactions:
             check(reply.error_code, name)
             return Producer(name, reply.producer_id, reply.producer_epoch), node
 
-        producer, node = await patiently(register, also_on=NOT_COORDINATOR)
+        producer, node = await retry_until_ready(register, also_on=NOT_COORDINATOR)
         group_node = await cluster.coordinator(compat.CoordinationType.GROUP, group)
         return cls(cluster, producer, node, group_node)
 
     async def commit(
         self,
         member: Member,
-        records: Mapping[Place, Iterable[Outgoing]],
-        offsets: Mapping[Place, tuple[int, str]],
+        records: Mapping[TopicPartition, Iterable[Outgoing]],
+        offsets: Mapping[TopicPartition, tuple[int, str]],
         batch_bytes: Mapping[str, int],
-    ) -> dict[Place, int]:
+    ) -> dict[TopicPartition, int]:
         """Commit all or nothing, and return the offset after each partition's last record.
 
         Each offset comes with its metadata.
@@ -58,18 +65,18 @@ class Transactions:
         """
         # One step at a time: a broker verifies each write with the coordinator, and fails it if
         # another of the same transaction is being verified or registered.
-        await patiently(lambda: self._add_group(member.group))
-        await patiently(lambda: self._write_offsets(member, offsets))
+        await retry_until_ready(lambda: self._add_group(member.group))
+        await retry_until_ready(lambda: self._write_offsets(member, offsets))
         ends = {}
         if records:
-            await patiently(lambda: self._add_partitions(records))
+            await retry_until_ready(lambda: self._add_partitions(records))
             written = await produce(self._cluster, records, self._producer, batch_bytes)
-            ends = {place: each.end for place, each in written.items()}
-        await patiently(self._end)
+            ends = {tp: each.end for tp, each in written.items()}
+        await retry_until_ready(self._end)
         return ends
 
-    async def _add_partitions(self, places: Iterable[Place]) -> None:
-        topics = by_topic({place: place.partition for place in places})
+    async def _add_partitions(self, tps: Iterable[TopicPartition]) -> None:
+        topics = by_topic({tp: tp.partition for tp in tps})
         request = compat.AddPartitionsToTxnRequest(*self._identity, topics)
         reply = await self._cluster.send(self._node, request)
         for code, topic in {(code, topic) for topic, rows in reply.errors for _, code in rows}:
@@ -82,7 +89,7 @@ class Transactions:
         check((await self._cluster.send(self._node, request)).error_code, group)
 
     async def _write_offsets(
-        self, member: Member, offsets: Mapping[Place, tuple[int, str]]
+        self, member: Member, offsets: Mapping[TopicPartition, tuple[int, str]]
     ) -> None:
         name, producer_id, epoch = self._identity
         rows = by_topic(

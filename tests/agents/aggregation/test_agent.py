@@ -221,7 +221,7 @@ def test_a_group_that_may_not_begin_is_not_listed_as_hot(world):
     world.engage("owner", action="delete_entity")
     world.engage("ana", "ben")
     world.engage("ana", entity_id="post_2")
-    assert world.agents.tally.hot(world.now_ms()) == [("like:post_2:owner", 1)]
+    assert world.agents.metrics.hot(world.now_ms()) == [("like:post_2:owner", 1)]
 
 
 def test_each_type_has_its_own_settings():
@@ -303,9 +303,9 @@ DEEDS = st.lists(
 
 @settings(max_examples=60)
 @given(DEEDS, st.randoms(use_true_random=True))
-def test_duplicates_order_and_batch_boundaries_do_not_change_final_counts(deeds, random):
+def test_duplicates_order_and_batch_boundaries_do_not_change_final_counts(actor_events, random):
     world, events, standing, comments = Groups(), [], {}, []
-    for number, (event_type, actor, action) in enumerate(deeds):
+    for number, (event_type, actor, action) in enumerate(actor_events):
         if event_type == "comment":
             comments.append(actor)
             if comments.count(actor) > 8:  # The stated limit of what is remembered of a person.

@@ -138,7 +138,7 @@ def test_a_channel_that_the_template_lacks_is_refused(world):
 
 
 def test_an_unknown_user_or_template_is_rejected_only_once_the_worker_has_caught_up(world):
-    world.agents.outlook.settled_ms = 0
+    world.agents.group.settled_ms = 0
     publish(world, userId="user0")
     publish(world, templateId="late")
     publish(world, userId="nobody")
@@ -146,7 +146,7 @@ def test_an_unknown_user_or_template_is_rejected_only_once_the_worker_has_caught
     assert {event["status"] for event in world.statuses()} == {"deferred"}
     world.crowd(1)
     world.template("late", template())
-    world.agents.outlook.settled_ms = world.now_ms()
+    world.agents.group.settled_ms = world.now_ms()
     world.advance("5s")
     assert len(world.sms.accepted) == 2
     assert [event["userId"] for event in world.statuses(status="rejected")] == ["nobody"]

@@ -181,7 +181,7 @@ def test_paging_meets_each_row_once_while_new_ones_arrive(world):
 
 def test_a_stream_hears_each_change_to_its_own_inbox(world):
     heard = []
-    with world.agents.context.streams.listening("owner", lambda *news: heard.append(news)):
+    with world.agents.dependencies.streams.listening("owner", lambda *news: heard.append(news)):
         world.engage("ana")
         world.engage("ana", target_user_id="other", entity_id="post_2")
         row_id = world.inbox()["items"][0]["notification_id"]
@@ -215,7 +215,9 @@ def test_an_entity_with_many_groups_is_deleted_a_slice_at_a_time(monkeypatch):
 
     monkeypatch.setattr(world.simulator, "_commit", count_and_commit)
     late = world.event("cy", target_user_id=readers[-1])
-    world.publish(world.agents.aggregate.twin, world.event("ben", action="delete_entity"), late)
+    world.publish(
+        world.agents.aggregate.repartition_topic, world.event("ben", action="delete_entity"), late
+    )
     assert [each["reason"] for each in world.written(AGGREGATED_NOTIFICATIONS)] == [
         "withdrawn"
     ] * 5000

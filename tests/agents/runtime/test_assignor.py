@@ -1,7 +1,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agents.runtime.assignor import WARM_LAG, Bid, deal
+from agents.runtime.assignor import WARM_LAG, MemberInfo, assign_tasks
 
 COLD = 100 * WARM_LAG
 
@@ -11,40 +11,43 @@ class Fleet:
 
     def __init__(self, partitions, standbys=1):
         self.partitions, self.standbys = partitions, standbys
-        self.bids, self.hands, self.generation, self.moves = {}, {}, 0, 0
+        self.infos, self.tasks_of, self.generation, self.moves = {}, {}, 0, 0
 
     def join(self, name):
-        self.bids[name] = Bid(name, name, [COLD] * self.partitions)
+        self.infos[name] = MemberInfo(name, name, [COLD] * self.partitions)
 
     def owners(self):
-        return {p: name for name, hand in self.hands.items() for p in hand.active}
+        return {p: name for name, tasks in self.tasks_of.items() for p in tasks.active}
 
-    def deal(self):
-        before, self.hands = self.owners(), deal(self.partitions, self.bids, self.standbys)
+    def assign_tasks(self):
+        before, self.tasks_of = (
+            self.owners(),
+            assign_tasks(self.partitions, self.infos, self.standbys),
+        )
         self.generation += 1
-        given_out = sorted(p for hand in self.hands.values() for p in hand.active)
+        given_out = sorted(p for tasks in self.tasks_of.values() for p in tasks.active)
         assert given_out == list(range(self.partitions))
         for p, name in self.owners().items():
-            someone_is_warm = any(bid.lags[p] == 0 for bid in self.bids.values())
-            assert self.bids[name].lags[p] == 0 or not someone_is_warm
+            someone_is_warm = any(info.lags[p] == 0 for info in self.infos.values())
+            assert self.infos[name].lags[p] == 0 or not someone_is_warm
             self.moves += before.get(p, name) != name
-        for name, hand in self.hands.items():
-            assert len({*hand.active, *hand.standby}) == len(hand.active) + len(hand.standby)
-            bid = self.bids[name]
-            bid.owned, bid.generation = hand.active, self.generation
-            bid.lags = [
-                0 if p in hand.active + hand.standby else COLD for p in range(self.partitions)
+        for name, tasks in self.tasks_of.items():
+            assert len({*tasks.active, *tasks.standby}) == len(tasks.active) + len(tasks.standby)
+            info = self.infos[name]
+            info.owned, info.generation = tasks.active, self.generation
+            info.lags = [
+                0 if p in tasks.active + tasks.standby else COLD for p in range(self.partitions)
             ]
 
     def settle(self):
         for _ in range(4):
-            self.deal()
-            if not any(hand.warming for hand in self.hands.values()):
+            self.assign_tasks()
+            if not any(tasks.warming for tasks in self.tasks_of.values()):
                 return
         raise AssertionError("Partitions are still moving")
 
     def sizes(self):
-        return [len(hand.active) for hand in self.hands.values()]
+        return [len(tasks.active) for tasks in self.tasks_of.values()]
 
 
 def fleet_of(workers, partitions=64, standbys=1):
@@ -75,37 +78,40 @@ def test_every_number_of_workers_up_to_64_shares_evenly_and_moves_the_least():
 def test_any_comings_and_goings_end_even_and_covered(partitions, workers, standbys, changes):
     fleet = fleet_of(workers, partitions, standbys)
     for step, change in enumerate(changes):
-        if change < 0 or len(fleet.bids) == 1:
+        if change < 0 or len(fleet.infos) == 1:
             fleet.join(f"new{step}")
         else:
-            del fleet.bids[sorted(fleet.bids)[change % len(fleet.bids)]]
-        fleet.deal()
+            del fleet.infos[sorted(fleet.infos)[change % len(fleet.infos)]]
+        fleet.assign_tasks()
     fleet.settle()
     assert max(fleet.sizes()) - min(fleet.sizes()) <= 1
     for p in range(partitions):
-        copies = sum(p in hand.standby for hand in fleet.hands.values())
-        assert copies == min(standbys, len(fleet.bids) - 1)
+        replicas = sum(p in tasks.standby for tasks in fleet.tasks_of.values())
+        assert replicas == min(standbys, len(fleet.infos) - 1)
     settled = fleet.owners()
-    fleet.deal()
+    fleet.assign_tasks()
     assert fleet.owners() == settled
 
 
 def test_a_newcomer_gets_nothing_until_its_copies_have_caught_up():
     fleet = fleet_of(2, 8)
     fleet.join("new")
-    fleet.deal()
-    assert (fleet.hands["new"].active, len(fleet.hands["new"].warming)) == ([], 2)
+    fleet.assign_tasks()
+    assert (fleet.tasks_of["new"].active, len(fleet.tasks_of["new"].warming)) == ([], 2)
 
 
 def test_a_dead_workers_partitions_go_to_their_standbys():
     fleet = fleet_of(4, 16)
-    heirs = {p: name for name, hand in fleet.hands.items() for p in hand.standby}
-    orphans = fleet.hands["w00"].active
-    del fleet.bids["w00"]
-    fleet.deal()
+    heirs = {p: name for name, tasks in fleet.tasks_of.items() for p in tasks.standby}
+    orphans = fleet.tasks_of["w00"].active
+    del fleet.infos["w00"]
+    fleet.assign_tasks()
     assert {p: fleet.owners()[p] for p in orphans} == {p: heirs[p] for p in orphans}
 
 
 def test_a_worker_that_was_frozen_does_not_win_back_what_it_lost():
-    bids = {"woken": Bid("", "", [0, 0], [0, 1], 3), "heir": Bid("", "", [0, 0], [0], 9)}
-    assert deal(2, bids, 0)["heir"].active == [0]
+    infos = {
+        "woken": MemberInfo("", "", [0, 0], [0, 1], 3),
+        "heir": MemberInfo("", "", [0, 0], [0], 9),
+    }
+    assert assign_tasks(2, infos, 0)["heir"].active == [0]

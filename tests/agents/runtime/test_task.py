@@ -101,7 +101,7 @@ def test_an_agent_that_fails_on_most_records_pauses_on_that_partition_alone():
     assert not taken(simulator, DEAD_LETTERS) and not simulator.faults.active()
 
 
-@pytest.mark.parametrize("hook", ["room", "on_invalid"])
+@pytest.mark.parametrize("hook", ["capacity", "on_invalid"])
 def test_a_hook_that_raises_pauses_its_agent_and_loses_nothing(hook):
     simulator = Simulator([agent := Counting()])
     setattr(agent, hook, lambda *_: 1 / 0)

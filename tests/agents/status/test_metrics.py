@@ -4,7 +4,7 @@ import logging
 import pytest
 
 from agents.status.log import FAILURES_PER_SECOND
-from agents.status.metrics import SLOT_MS, SLOTS, Tally
+from agents.status.metrics import SLOT_MS, SLOTS, Metrics
 from app.logs import JsonFormatter
 from app.stats import flows_of
 from schemas.status import StatusEvent
@@ -35,18 +35,18 @@ def lines(caplog):
 
 
 def test_recent_figures_fade_and_totals_stay():
-    tally = Tally(clock := Clock())
-    tally.count_statuses([SENT, SENT, FAILED])
+    metrics = Metrics(clock := Clock())
+    metrics.count_statuses([SENT, SENT, FAILED])
     clock.at_ms += SLOTS * SLOT_MS
-    (flow,) = flows_of(tally)
+    (flow,) = flows_of(metrics)
     assert flow.outcomes == {"sent": {1000: 2}, "failed": {1000: 1}}
     assert flow.latency == {4: {1000: 2}}
     clock.at_ms += SLOT_MS
-    assert (flows_of(tally), tally.statuses.total.total()) == ([], 3)
+    assert (flows_of(metrics), metrics.statuses.total.total()) == ([], 3)
 
 
 def test_a_failure_is_logged_with_its_trace_id_and_nothing_personal(lines):
-    Tally().count_statuses([SENT, FAILED])
+    Metrics().count_statuses([SENT, FAILED])
     (line,) = lines()
     expected = {"level": "warning", "notificationId": "N", "traceId": "trace-1"}
     assert (expected | {"status": "failed", "providerCode": "21617"}).items() <= line.items()
@@ -54,16 +54,16 @@ def test_a_failure_is_logged_with_its_trace_id_and_nothing_personal(lines):
 
 
 def test_an_outage_logs_a_few_lines_a_second_and_counts_the_rest(lines):
-    tally = Tally(clock := Clock())
-    tally.count_statuses([FAILED] * 600)
-    tally.count_statuses([FAILED] * 400)
+    metrics = Metrics(clock := Clock())
+    metrics.count_statuses([FAILED] * 600)
+    metrics.count_statuses([FAILED] * 400)
     assert len(lines()) == FAILURES_PER_SECOND
     clock.at_ms += 1000
-    tally.count_statuses([FAILED])
+    metrics.count_statuses([FAILED])
     assert lines()[-1]["skipped"] == 1000 - FAILURES_PER_SECOND
 
 
 def test_debug_level_logs_every_transition(lines, caplog):
     caplog.set_level(logging.DEBUG, "agents")
-    Tally().count_statuses([SENT, *[FAILED] * 50])
+    Metrics().count_statuses([SENT, *[FAILED] * 50])
     assert [line["level"] for line in lines()] == ["debug", *["warning"] * 50]

@@ -147,7 +147,7 @@ def test_start_does_not_undo_a_bounce(world):
 def test_a_provider_s_verdict_suppresses_the_address_until_it_changes(world, error, status, kind):
     world.sms.fail(error)
     assert world.status(world.send("order")).status == status
-    assert world.user("ana").barred == {"sms": kind}
+    assert world.user("ana").suppressions == {"sms": kind}
     world.update("ana", phone="+442079460999")
     assert world.status(world.send("order")).status == "sent"
 
