@@ -33,7 +33,7 @@ from tables.users import USERS, User
 T = TypeVar("T")
 
 _MAX_DETAIL = 300
-BULK_TABLES = (INBOXES, ROWS, FREQUENCY_COUNTERS)
+BULK_TABLES: Sequence[Table[Any]] = (INBOXES, ROWS, FREQUENCY_COUNTERS)
 """They grow with the number of users, and no code needs them, so urgent agents start without."""
 
 

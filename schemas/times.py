@@ -29,23 +29,25 @@ Time = (
 """An instant as producers write it: RFC 3339 (UTC if no zone), epoch seconds or milliseconds."""
 
 
+# Unlike Linux's usual monotonic clock, this one runs on while the machine is suspended.
+_STEADY_CLOCK = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
 _monotonic_epoch_ns: int | None = None
 
 
 def now_ms() -> int:
     if _monotonic_epoch_ns is None:
         return time.time_ns() // 1_000_000
-    return (_monotonic_epoch_ns + time.monotonic_ns()) // 1_000_000
+    return (_monotonic_epoch_ns + time.clock_gettime_ns(_STEADY_CLOCK)) // 1_000_000
 
 
 def monotonic_ms() -> int:
-    return time.monotonic_ns() // 1_000_000
+    return time.clock_gettime_ns(_STEADY_CLOCK) // 1_000_000
 
 
 def follow_system_clock() -> None:
     """Set `now_ms` by the system's clock. Until the next call, it ignores that clock's steps."""
     global _monotonic_epoch_ns
-    _monotonic_epoch_ns = time.time_ns() - time.monotonic_ns()
+    _monotonic_epoch_ns = time.time_ns() - time.clock_gettime_ns(_STEADY_CLOCK)
 
 
 def system_clock_lead_ms() -> int:

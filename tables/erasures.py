@@ -42,6 +42,8 @@ class Awaited(Stored):
 
     user_id: str
     partitions: int
+    has_inbox: bool = False
+    """It was still being restored, so the sweeper is to erase it."""
 
 
 SWEEPS = Table("sweeps", Sweep)

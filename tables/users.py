@@ -40,9 +40,9 @@ class User(Stored):
     )
     """What the address table has said, or has yet to say, of the email and the phone."""
     erased: bool = False
-    """Then it holds only `erased_ms`, and stays so that late records cannot recreate the user."""
+    """Then it holds only `erased_ms` and later opt-outs, so that late records recreate nothing."""
     erased_ms: int = 0
-    """When the id was last erased, if that is known. It stays when the id is used again."""
+    """When the id's last erasure came, if that is known. It stays when the id is used again."""
     unsubscribed: tuple[Channel, ...] = ()
     """Where someone who has this user's address has unsubscribed it from marketing."""
 

@@ -14,11 +14,11 @@ from agents.runtime.batch import Batch
 from agents.unit_of_work import DeliveryAgent, Dependencies, UnitOfWork
 from schemas.deliveries import EVENTS_PER_RUN, Delivery
 from schemas.errors import Invalid
-from schemas.ids import hash_in_id, partition_of
+from schemas.ids import hash_in_id, id_key, partition_of
 from schemas.messages import Replay
 from schemas.stored import unpacker
 from schemas.topics import REPLAYS
-from tables.notifications import PENDING, ROUTE_TIMERS, TIMERS, PendingNotification
+from tables.notifications import MARKS, PENDING, ROUTE_TIMERS, TIMERS, PendingNotification
 from tables.replays import REPLAYED, Replayed
 
 _read_delivery = msgspec.json.Decoder(Delivery).decode
@@ -36,7 +36,7 @@ class Replays(DeliveryAgent[Replay]):
             agent.source.name_in(settings): agent for agent in agents if agent.repartition_topic
         }
         if settings.delivery.enabled:
-            self.tables = (REPLAYED, PENDING, TIMERS)
+            self.tables = (REPLAYED, PENDING, MARKS, TIMERS)
         else:
             self.tables, self.outputs = (REPLAYED,), ()
 
@@ -103,6 +103,8 @@ def _queue_again(uow: UnitOfWork, delivery: Delivery) -> None:
 def _route_again(uow: UnitOfWork, pending: PendingNotification) -> None:
     """With the template as it is now, since mending that may be what the replay was for."""
     about = pending.about
+    if uow.batch.get(MARKS, id_key(about.id)):  # Its caller has cancelled it.
+        return
     if about.template_version:  # It was admitted.
         with suppress(TemplateUnreadable):
             current = uow.controls.template(about.template_id or "")

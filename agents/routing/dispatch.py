@@ -26,6 +26,13 @@ from tables.users import NOBODY, User
 _DEFAULTS = ChannelSettings()
 
 
+class ChannelFailed(Exception):
+    """Its deliveries have been reported as failed. The request needs a dead letter."""
+
+    def __init__(self, why: Why) -> None:
+        self.why = why
+
+
 def is_direct(to: Recipient | None) -> bool:
     return bool(to and (to.email or to.phone))
 
@@ -36,19 +43,19 @@ def to_channel(
     """The deliveries that are now on their way, or None if the channel cannot be used.
 
     Raises:
-        RenderError: once that has been reported.
+        ChannelFailed
     """
-    pending, to, template = (
-        notification.pending,
-        notification.request.to,
-        notification.template.template,
-    )
+    pending, to = notification.pending, notification.request.to
+    template = notification.template.template
     about = pending.about
     exempt = consent.overrides_opt_outs(about, required=template.required, direct=is_direct(to))
     deadline_ms = pending.expires_ms or pending.start_ms + uow.settings.deadline
     deliveries = address(uow, about, user, channel, to, deadline_ms, exempt, pending.replays)
     if not deliveries:
         return None
+    if not _has_provider(uow, deliveries):
+        skip(uow, deliveries, "failed", "no_provider")
+        raise ChannelFailed("no_provider")
     variables, unsubscribe_url = notification.request.variables, None
     if unsubscribe.needs_link(notification.template, channel, about.priority):
         unsubscribe_url = unsubscribe.url_for(uow, deliveries[0])
@@ -57,7 +64,7 @@ def to_channel(
         content = render(uow, notification.template, channel, variables, user, to)
     except RenderError as error:
         skip(uow, deliveries, "failed", "render_failed", str(error))
-        raise
+        raise ChannelFailed("render_failed") from None
 
     if channel == "inbox":
         if not within_cap(uow, deliveries[0]):
@@ -71,7 +78,7 @@ def to_channel(
         delivery.content, delivery.unsubscribe_url = content, unsubscribe_url
         delivery.has_ttl, delivery.has_fallback = pending.expires_ms > 0, has_fallback
         delivery.sensitive, delivery.required = template.sensitive, template.required
-    return [delivery.id for delivery in queue(uow, deliveries, user)] or None
+    return [delivery.id for delivery in queue(uow, deliveries, user)]
 
 
 def address(
@@ -98,7 +105,7 @@ def queue(uow: UnitOfWork, deliveries: list[Delivery], user: User) -> list[Deliv
     """Send on those that a provider here can take, and return them."""
     queued = []
     for each in deliveries:
-        if uow.dependencies.provider_router.routes(each.channel, each.platform, each.country):
+        if _has_provider(uow, [each]):
             uow.report_delivery(each, "queued", "routed")
             enqueue(uow, each, check=each.direct or each.channel in user.suppressions)
             queued.append(each)
@@ -121,17 +128,20 @@ def within_cap(uow: UnitOfWork, delivery: Delivery) -> bool:
 
 def can_reach(uow: UnitOfWork, notification: Notification, channel: Channel) -> bool:
     """Whether the channel has consent, an address and a provider. Nothing is reported."""
-    about, to, required = (
-        notification.pending.about,
-        notification.request.to,
-        notification.template.template.required,
-    )
+    about, to = notification.pending.about, notification.request.to
+    required = notification.template.template.required
     exempt = consent.overrides_opt_outs(about, required=required, direct=is_direct(to))
     deliveries, why = _recipients(about, uow.user(about.user_id) or NOBODY, channel, to, 0, exempt)
+    return not why and _has_provider(uow, deliveries)
+
+
+def _has_provider(uow: UnitOfWork, deliveries: list[Delivery]) -> bool:
+    """For any of them."""
     routes = uow.dependencies.provider_router.routes
-    return not why and (
-        channel == "inbox" or any(routes(channel, d.platform, d.country) for d in deliveries)
-    )
+    for each in deliveries:
+        if each.channel == "inbox" or routes(each.channel, each.platform, each.country):
+            return True
+    return False
 
 
 def _recipients(

@@ -7,7 +7,6 @@ import msgspec
 from agents.delivery import letters, retry
 from agents.routing import digests, dispatch, hours
 from agents.routing.notification import Notification, end, forget, hold
-from agents.templates import RenderError
 from agents.unit_of_work import UnitOfWork
 from agents.users import consent, profiles, unsubscribe
 from schemas.content import Channel
@@ -84,57 +83,53 @@ def _take_turn(uow: UnitOfWork, campaign_id: str, rate: float, ordered_ms: int) 
 
 
 def _choose_channels(uow: UnitOfWork, notification: Notification, user: User) -> None:
-    pending, request, template = (
-        notification.pending,
-        notification.request,
-        notification.template.template,
-    )
-    channels: list[Channel] = template.channels
-    if request.channels:
-        channels = list(dict.fromkeys(request.channels))
-    if why := _obstacle(uow, notification, channels):
-        waited_ms = uow.now_ms - pending.start_ms
-        due_ms = uow.now_ms + retry.recheck_ms(pending.about.priority, waited_ms, random())
-        return hold(uow, pending, request, "route", due_ms, why, keeps_deadline=True)
-    unrendered: list[Channel] = []
-    for tried, channel in enumerate(channels, 1):
-        rest = channels[tried:] if template.fallback else []
-        # Where this one and all the rest are out of reach, this one is the last.
-        has_fallback = bool(rest) and any(
-            dispatch.can_reach(uow, notification, each) for each in (channel, *rest)
-        )
+    """Send on every channel or, with fallback, on the first that can be used."""
+    pending, request = notification.pending, notification.request
+    template = notification.template.template
+    channels = list(dict.fromkeys(request.channels or template.channels))
+    failed: dict[Channel, Why] = {}
+    for index, channel in enumerate(channels):
+        left, why = channels[index:], None
+        if template.fallback or not index:
+            why = _obstacle(uow, notification, left[:1] if template.fallback else left)
+        if why:
+            waited_ms = uow.now_ms - pending.start_ms
+            due_ms = uow.now_ms + retry.recheck_ms(pending.about.priority, waited_ms, random())
+            remainder = msgspec.structs.replace(request, channels=left) if index else request
+            return hold(uow, pending, remainder, "route", due_ms, why, keeps_deadline=True)
+        has_fallback = template.fallback and len(left) > 1
         try:
             awaited = dispatch.to_channel(
                 uow, notification, user, channel, has_fallback=has_fallback
             )
-        except RenderError:
-            unrendered.append(channel)
+        except dispatch.ChannelFailed as failure:
+            failed[channel] = failure.why
             continue
         if awaited is None or not template.fallback:
             continue
         if has_fallback and awaited:
             pending.channel, pending.awaited, pending.waiting_for = channel, awaited, None
             due_ms = uow.now_ms + template.fallback_after if template.fallback_after else 0
-            remainder = msgspec.structs.replace(request, channels=rest)
+            remainder = msgspec.structs.replace(request, channels=left[1:])
             return hold(uow, pending, remainder, "fallback", due_ms)
         return forget(uow, pending)
-    if unrendered:
-        letters.for_request(uow, pending, request, "render_failed", unrendered)
+    if failed:
+        letters.for_request(uow, pending, request, next(iter(failed.values())), list(failed))
     return forget(uow, pending)
 
 
 def _obstacle(uow: UnitOfWork, notification: Notification, channels: list[Channel]) -> Why | None:
-    """Why the channels that it would use now cannot be used yet."""
+    """Why one of these channels, which it could otherwise use, cannot be used yet."""
     has_inbox = uow.batch.has(ROWS) and uow.batch.has(INBOXES)
     if has_inbox and uow.dependencies.public_url:
         return None
-    usable = [channel for channel in channels if dispatch.can_reach(uow, notification, channel)]
-    for channel in usable[:1] if notification.template.template.fallback else usable:
-        if channel == "inbox" and not has_inbox:
-            return "inbox_restoring"
-        needs_link = unsubscribe.needs_link(
-            notification.template, channel, notification.pending.about.priority
-        )
-        if needs_link and not unsubscribe.can_link(uow):
-            return "no_public_url"
+    priority = notification.pending.about.priority
+    for channel in channels:
+        lacks_inbox = channel == "inbox" and not has_inbox
+        needs_link = unsubscribe.needs_link(notification.template, channel, priority)
+        if (lacks_inbox or needs_link) and dispatch.can_reach(uow, notification, channel):
+            if lacks_inbox:
+                return "inbox_restoring"
+            if not unsubscribe.can_link(uow):
+                return "no_public_url"
     return None

@@ -13,7 +13,7 @@ from agents.runtime.batch import Batch
 from agents.templates import RenderError
 from agents.unit_of_work import BULK_TABLES, DeliveryAgent, Dependencies, UnitOfWork
 from agents.users import consent
-from agents.users.erasure import scrub
+from agents.users.erasure import erasure_marker, scrub
 from schemas.content import Channel
 from schemas.deliveries import Delivery, NotificationMeta
 from schemas.engagement import MAX_EVENT_BYTES, Aggregated, Params, Reason
@@ -72,8 +72,10 @@ class Social(DeliveryAgent[Aggregated]):
             category_name(params.event_type),
             "social",
         )
-        if uow.controls.erased:
-            output.data_by = scrub(params, output.actors, output.data_by, uow.controls.erased)
+        if uow.controls.erased or uow.controls.returned:
+            named = filter(None, (*output.actors, output.data_by))
+            gone = {erasure_marker(n) for n in named if uow.controls.predates_erasure(n, at_ms)}
+            output.data_by = scrub(params, output.actors, output.data_by, gone)
         inbox = Inbox(uow, user_id)
         old = inbox.row(output.collapse_key)
         is_news = output.reason not in _NOT_NEWS and params.count > 0

@@ -29,6 +29,8 @@ class Job:
     @property
     def informed_ms(self) -> int:
         """The agents that this one waits for have read all that reached Kafka by this time."""
+        if not all(job.inputs for job in self.waits_for):  # Kafka refuses to let one be read.
+            return 0
         cursors = (cursor for job in self.waits_for for cursor in job.inputs.values())
         return min((cursor.read_until_ms for cursor in cursors), default=NEVER_MS)
 
@@ -67,5 +69,7 @@ class Job:
         return capacity, horizon_ms
 
     def _is_informed(self, now_ms: int) -> bool:
+        if not all(job.inputs for job in self.waits_for):
+            return False
         cursors = (cursor for job in self.waits_for for cursor in job.inputs.values())
         return all(each.caught_up or each.read_until_ms > now_ms - _SLACK_MS for each in cursors)

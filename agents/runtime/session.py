@@ -205,6 +205,9 @@ class Session:
             for number in range(self._topics[name].partitions)
             if (job := self.jobs.get((agent, number % layout.partitions)))
         }
+        if self.partitions.keys() - {tp.partition % layout.partitions for tp in readers}:
+            # Only an input's offset fences a commit.
+            raise ConnectionError("none of a partition's inputs may be read")
         offers = {tp: partial(self.scheduler.offer, job) for tp, (job, _) in readers.items()}
         cursors = await self._inputs.open(offers, self._has_state, self._resources.group.faults)
         awaited = {other for agent in agents for other in agent.waits_for}

@@ -75,6 +75,10 @@ class ErasureSweeper(DeliveryAgent[Erasure]):
                     request = Requested(erasure.marker, erasure.user_key)
                     batch.put(REQUESTED, sweep.requests.to_bytes(8), request)
                     sweep.requests += 1
+                    if (awaited := batch.get(AWAITED, erasure.user_key)) and awaited.has_inbox:
+                        updates.erase_inbox_and_counters(uow, awaited.user_id)
+                        awaited.has_inbox = False
+                        batch.put(AWAITED, erasure.user_key, awaited)
         if not sweep.due_ms and sweep.requests > sweep.covers:
             sweep.due_ms = batch.now_ms
             batch.wake(SWEEP_TIMERS, sweep.due_ms, _SWEEP)

@@ -9,7 +9,7 @@ from agents.controls import ERASED, erasure_key
 from agents.delivery import letters, lifecycle
 from agents.inbox.rows import Inbox
 from agents.routing.notification import end
-from agents.unit_of_work import UnitOfWork
+from agents.unit_of_work import BULK_TABLES, UnitOfWork
 from agents.users import profiles
 from agents.users.erasure import erasure_marker
 from agents.users.unsubscribe import Link
@@ -44,12 +44,14 @@ def apply(uow: UnitOfWork, change: UserUpdate, arrived_ms: int, *, is_live: bool
             letter = letters.build(uow, about, USER_UPDATES, _NEEDS_TIME, None)
             letters.send(uow, msgspec.structs.replace(letter, code="invalid"))
         change = harmless
-    if user.erased:
-        if change.type != "profile":
-            return user
+    if user.erased and change.type == "profile":
         user = _start_again(uow, user_id, user)
+    elif user.erased:
+        if is_live or change.type != "preferences":
+            return user
+        change = profiles.only_withdrawals(change)  # It may have overtaken the new profile.
     if change.type == "erase":
-        return _erase(uow, user_id, user)
+        return _erase(uow, user_id, user, arrived_ms)
     # A time in the future would overrule every opt-out until then.
     at_ms = min(change.updated_ms or arrived_ms, arrived_ms)
     tell_addresses(uow, user_id, profiles.apply_update(user, change, at_ms), at_ms)
@@ -74,12 +76,18 @@ def readmit(uow: UnitOfWork, user_id: str) -> None:
     uow.batch.write(CONTROLS, 0, key, b"%d" % uow.now_ms)
 
 
+def erase_inbox_and_counters(uow: UnitOfWork, user_id: str) -> None:
+    uow.batch.delete(FREQUENCY_COUNTERS, uow.user_key(user_id))
+    Inbox(uow, user_id).erase()
+
+
 def _start_again(uow: UnitOfWork, user_id: str, erased: User) -> User:
     is_swept = not uow.batch.get(AWAITED, uow.user_key(user_id))
     is_marked = erasure_marker(user_id) in uow.controls.erased
     if is_swept and is_marked:  # Otherwise the end of the sweep does it, or nothing is needed.
         readmit(uow, user_id)
-    return User(erased_ms=erased.erased_ms or uow.now_ms - 1)
+    erased.erased, erased.erased_ms = False, erased.erased_ms or uow.now_ms - 1
+    return erased
 
 
 def tell_addresses(
@@ -90,7 +98,7 @@ def tell_addresses(
         uow.batch.post(ADDRESS_CHANGES, address_hash(change.fingerprint), change)
 
 
-def _erase(uow: UnitOfWork, user_id: str, user: User) -> User:
+def _erase(uow: UnitOfWork, user_id: str, user: User, at_ms: int) -> User:
     """Their own data goes at once. The erasure sweeper takes them out of other people's."""
     batch, key = uow.batch, uow.user_key(user_id)
     held = [*profiles.addresses_of(user).values(), *(device.token for device in user.devices)]
@@ -107,14 +115,15 @@ def _erase(uow: UnitOfWork, user_id: str, user: User) -> User:
             lifecycle.close(uow, delivery)
     for digest_key, _ in batch.scan(DIGESTS, key):
         batch.delete(DIGESTS, digest_key)
-    batch.delete(FREQUENCY_COUNTERS, key)
-    Inbox(uow, user_id).erase()
-    uow.save_user(user_id, erased := User(erased=True, erased_ms=uow.now_ms))
+    # Sign-ups behind this record must not wait for these tables to be restored.
+    if has_tables := all(map(batch.has, BULK_TABLES)):
+        erase_inbox_and_counters(uow, user_id)
+    uow.save_user(user_id, erased := User(erased=True, erased_ms=at_ms))
 
     marker, partitions = erasure_marker(user_id), batch.layout.partitions
     batch.write(CONTROLS, 0, erasure_key(marker), ERASED)
     earlier = batch.get(AWAITED, key) or Awaited(user_id, 0)
-    batch.put(AWAITED, key, Awaited(user_id, earlier.partitions + partitions))
+    batch.put(AWAITED, key, Awaited(user_id, earlier.partitions + partitions, not has_tables))
     for number in range(partitions):
         batch.post(ERASURES, number, Erasure("request", marker, key))
     uow.report_erasure(user_id, "erasing")

@@ -76,30 +76,60 @@ def test_a_dead_letter_that_is_too_large_for_its_topic_waits_alone(site):
     until(lambda: len(letters.all()) == 44)
 
 
-def test_a_missing_write_acl_holds_only_what_needs_that_topic(tmp_path, twilio):
-    with (
-        SecureBroker(tmp_path) as kafka,
-        Deployment(kafka.bootstrap, tmp_path, providers={"sms": twilio.settings}) as site,
-    ):
-        kafka.allow("TOPIC", site.topic(""), "READ", "DESCRIBE_CONFIGS", "CREATE")
-        for prefix in (site.group, "notification-status"):
-            kafka.allow("TOPIC", site.topic(prefix), "WRITE")
-        kafka.allow("GROUP", site.group, "READ")
-        kafka.allow("TRANSACTIONAL_ID", f"{site.group}-", "WRITE")
-        login = {"bootstrap": kafka.addresses["login"], "ca_file": kafka.authority.file}
-        worker = site.worker(kafka=login | {"username": USER, "password": PASSWORD})
-        populate(site, worker.api, 10)
-
-        site.produce("engagement-events", Crowd(1).events(20), key_of)
-        site.produce("notifications-transactional", [b"not JSON"] * 20)
-        assert Ledger(site).until_final(send(site, "code", range(10), 10)) == {"sent": 10}
-        until(lambda: "TopicAuthorizationFailed" in worker.faults().get("agent_paused", ""))
-        assert "dead-letters has no ACL that lets this user write" in worker.run("doctor").stdout
-
-        kafka.allow("TOPIC", site.topic(""), "WRITE")
-        letters, outputs = site.tail("dead-letters"), site.tail("aggregated-notifications")
-        until(lambda: len(letters.all()) == 20 and outputs.all())
+@pytest.fixture(scope="module")
+def secure(tmp_path_factory):
+    with SecureBroker(tmp_path_factory.mktemp("secure")) as kafka:
+        yield kafka
         del kafka.admin
+
+
+@pytest.fixture
+def guarded(secure, tmp_path, twilio):
+    """A deployment whose workers may only create topics and write to their own, so far."""
+    providers = {"sms": twilio.settings | {"timeout": "1s"}}
+    with Deployment(secure.bootstrap, tmp_path, providers=providers, **UNRESTRICTED) as site:
+        secure.allow("TOPIC", site.topic(""), "DESCRIBE_CONFIGS", "CREATE", "DESCRIBE")
+        for prefix in (site.group, "notification-status"):
+            secure.allow("TOPIC", site.topic(prefix), "WRITE")
+        secure.allow("GROUP", site.group, "READ")
+        secure.allow("TRANSACTIONAL_ID", f"{site.group}-", "WRITE")
+        login = {"bootstrap": secure.addresses["login"], "ca_file": secure.authority.file}
+        site.settings["kafka"] |= login | {"username": USER, "password": PASSWORD}
+        yield site
+
+
+def test_a_missing_write_acl_holds_only_what_needs_that_topic(secure, guarded):
+    secure.allow("TOPIC", (site := guarded).topic(""), "READ")
+    worker = site.worker()
+    populate(site, worker.api, 10)
+
+    site.produce("engagement-events", Crowd(1).events(20), key_of)
+    site.produce("notifications-transactional", [b"not JSON"] * 20)
+    assert Ledger(site).until_final(send(site, "code", range(10), 10)) == {"sent": 10}
+    until(lambda: "TopicAuthorizationFailed" in worker.faults().get("agent_paused", ""))
+    assert "dead-letters has no ACL that lets this user write" in worker.run("doctor").stdout
+
+    secure.allow("TOPIC", site.topic(""), "WRITE")
+    letters, outputs = site.tail("dead-letters"), site.tail("aggregated-notifications")
+    until(lambda: len(letters.all()) == 20 and outputs.all())
+
+
+def test_offers_wait_while_their_receipts_may_not_be_read(secure, guarded, twilio):
+    site, receipts = guarded, f"{guarded.group}-delivery-receipts"
+    planned = site.worker(start=False).run("topics", "plan").stdout
+    for topic in {line.split()[1] for line in planned.splitlines()} - {site.topic(receipts)}:
+        secure.allow("TOPIC", topic, "READ")
+    worker = site.worker()
+    populate(site, worker.api, 10)
+    offers = send(site, "offer", range(10), 10)
+    send(site, "code", [0], 10)
+    until(lambda: twilio.calls and receipts in worker.faults().get("topic_refused", ""))
+    time.sleep(8)  # Longer than a lease.
+    assert [call.text for call in twilio.calls] == ["code-0"]
+
+    secure.allow("TOPIC", site.topic(receipts), "READ")
+    assert Ledger(site).until_final(offers) == {"sent": 10}
+    assert len(twilio.calls) == 11
 
 
 @pytest.mark.parametrize("interface", ["kafka", "http"])

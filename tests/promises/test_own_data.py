@@ -2,6 +2,7 @@
 
 import time
 from collections import Counter
+from contextlib import closing
 
 import pytest
 from confluent_kafka import Consumer, ConsumerGroupTopicPartitions, TopicPartition
@@ -181,11 +182,11 @@ def test_a_corrupt_table_is_rebuilt_from_its_changelog(site):
 def test_a_worker_does_not_run_beside_one_of_the_last_format(site):
     (worker := site.worker()).stop()
     # To the broker, an older worker is a member with another assignment protocol.
-    older = Consumer({"bootstrap.servers": site.bootstrap, "group.id": site.group})
-    older.subscribe([site.topic("dead-letters")])
-    until(lambda: older.poll(0.1) or older.assignment())
-    worker.start(wait=False)
-    until(lambda: "cannot run beside this one" in worker.log, 20)
-    assert not worker.ready
-    older.close()
+    options = {"bootstrap.servers": site.bootstrap, "group.id": site.group, "log_level": 0}
+    with closing(Consumer(options)) as older:
+        older.subscribe([site.topic("dead-letters")])
+        until(lambda: older.poll(0.1) or older.assignment())
+        worker.start(wait=False)
+        until(lambda: "cannot run beside this one" in worker.log, 20)
+        assert not worker.ready
     worker.wait_until_ready()

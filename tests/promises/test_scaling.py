@@ -9,7 +9,7 @@ from confluent_kafka import Producer
 from schemas.ids import partition_of
 from tests.support.deployment import until
 from tests.support.judge import Crowd, key_of
-from tests.support.traffic import Ledger, by_user, populate, profile, send, template
+from tests.support.traffic import Ledger, by_user, populate, profile, request, send, template
 
 
 def hold_calls(twilio):
@@ -112,6 +112,8 @@ def test_a_code_is_sent_while_inboxes_and_frequency_caps_are_restoring(deploy, t
     populate(site, worker.api, 40)
     row = {"locales": {"en": {"inbox": {"body": "{{ text }}"}}}, "channels": ["inbox"]}
     worker.api.put("/v1/templates/row", template("transactional") | row)
+    worker.api.put("/v1/users/leaver-0", {})
+    worker.api.post("/v1/notifications", request("row", 0, 1, userId="leaver-0"))
     worker.stop()
     worker.wipe()
     tables = ("inbox-rows", "inboxes", "allowances")
@@ -119,11 +121,13 @@ def test_a_code_is_sent_while_inboxes_and_frequency_caps_are_restoring(deploy, t
 
     worker.start()
     ledger, rows = Ledger(site), send(site, "code", range(100, 140), 40, templateId="row")
-    site.produce("user-updates", [profile(40)], by_user)
+    erasures = [{"type": "erase", "userId": f"leaver-{n}"} for n in range(20)]
+    site.produce("user-updates", [*erasures, profile(40)], by_user)
     assert ledger.until_final(send(site, "code", range(41), 41), 20) == {"sent": 41}
     assert ledger.outcomes(rows) == {"deferred": 40}
     blocker.abort_transaction()
     assert ledger.until_final(rows) == {"delivered": 40}
+    until(lambda: worker.api.get("/v1/users/leaver-0/inbox")["items"] == [])
 
 
 def test_a_standby_takes_over_with_nothing_to_restore(deploy):

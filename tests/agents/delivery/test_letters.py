@@ -161,3 +161,21 @@ def test_few_calls_are_marked_ahead_of_a_provider_that_is_slow_to_connect(monkey
     assert len(world.email.calls) < 50
     world.advance("1m")
     assert len(world.email.accepted) == 100
+
+
+def test_a_fallback_with_no_provider_at_all_is_replayed_on_one_channel():
+    world, mended = Scene(providers={}), Scene()
+    for each in (world, mended):
+        each.template("order", template("sms email", fallback=True))
+    world.send("order")
+    mended.take_over(world)
+    mended.replay(*world.letters())
+    assert (bodies(mended.sms), bodies(mended.email)) == (["sms hello"], [])
+
+
+def test_a_notification_that_was_cancelled_is_not_replayed(world):
+    world.template("order", template("inbox", body=BROKEN))
+    world.cancel(world.send("order"))
+    world.template("order", template("inbox"))
+    replay_all(world)
+    assert world.inbox("ana")["items"] == []

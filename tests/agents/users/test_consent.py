@@ -4,7 +4,12 @@ import pytest
 
 from agents.providers.base import RetryLater
 from schemas.errors import NotFound
-from schemas.topics import ENGAGEMENT_EVENTS, NOTIFICATIONS_TRANSACTIONAL, USER_UPDATES
+from schemas.topics import (
+    AGGREGATED_NOTIFICATIONS,
+    ENGAGEMENT_EVENTS,
+    NOTIFICATIONS_TRANSACTIONAL,
+    USER_UPDATES,
+)
 from tests.support.scenes import EMAIL, PHONE, Scene, offer, template
 
 SOCIAL_MAIL = """
@@ -103,6 +108,13 @@ def test_mail_with_a_link_that_would_lead_nowhere_waits_and_says_why():
     assert len(world.letters()) == 2
 
 
+def test_a_fallback_to_mail_waits_for_its_link_too():
+    world = Scene("channels.inbox.marketing_per_day = 0", public_url="")
+    world.template("sale", offer("inbox email", fallback=True))
+    assert world.outcome(world.send("sale")) == ("deferred", "no_public_url")
+    assert not world.email.calls
+
+
 def test_the_cap_is_charged_when_a_message_goes_out():
     world = Scene(start="2027-01-16T21:00:00Z")  # A Saturday night.
     world.template("sale", offer("sms"))
@@ -185,6 +197,31 @@ def test_after_a_new_start_an_update_with_no_time_can_only_opt_out(world):
     world.advance("31d")
     world.update("ana", email=EMAIL)
     assert world.user("ana").email == EMAIL
+
+
+def test_an_opt_out_that_overtakes_the_new_profile_holds(world):
+    world.update("ana", "erase")
+    world.advance("1h")
+    world.prefer(categories={"marketing": False}, updatedAt=world.now_ms())
+    world.update("ana", email=EMAIL, updatedAt=world.now_ms() - 1000)
+    assert world.outcome(world.send("offer")) == ("suppressed", "marketing_opt_out")
+
+
+def test_a_sign_up_that_waited_in_a_backlog_behind_its_erasure_starts_the_id_again(world):
+    world.advance("1m")
+    world.publish(USER_UPDATES, {"type": "erase", "userId": "ana"}, age="10s")
+    world.update("ana", locale="fr", updatedAt=world.now_ms() - 5000)
+    assert (world.user("ana").locale, world.user("ana").email) == ("fr", None)
+
+
+def test_an_old_update_of_a_group_does_not_bring_back_the_name_of_an_id_in_use_again(world):
+    world.engage("ana", actor_name="Zelda")
+    (old,) = world.written(AGGREGATED_NOTIFICATIONS)
+    world.update("ana", "erase")
+    world.advance("1m")
+    sign_up_again(world)
+    world.publish(AGGREGATED_NOTIFICATIONS, old | {"target_user_id": "ben"}, age="1m")
+    assert not world.traces("Zelda")
 
 
 def test_a_message_from_before_the_erasure_does_not_reach_the_new_user(world):
