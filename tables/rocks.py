@@ -15,6 +15,7 @@ from typing import Any
 
 import rocksdict
 
+from schemas import times
 from schemas.times import HOUR_MS
 from tables.store import Position, prefix_end
 from tables.table import Corrupted, StorageError, Table
@@ -134,7 +135,10 @@ class Disk:
         errors = _StorageErrors(path, self._note_corruption)
         if table.name not in self._databases:
             with errors:
+                is_new = not path.exists()
                 self._databases[table.name] = self._open(path, table)
+                if is_new:
+                    (path / _STAMP).write_text(str(times.now_ms()))
         return RocksStore(self._databases[table.name], errors, partition)
 
     def discard(self, name: str) -> None:
