@@ -177,7 +177,8 @@ class Session:
     async def call(self, job: Job, step: Callable[[Batch], R], can_shrink: bool = False) -> R:
         """Run `step` as a batch, and return once all that it wrote or saw has been committed."""
         partition = job.task.partition
-        async with self.scheduler.turn(job.task.agent):
+        # Only a step on many items can be long enough to need its lane.
+        async with self.scheduler.turn(job.task.agent) if can_shrink else self.scheduler.exclusive:
             if self.scheduler.closed:
                 raise Unavailable("The partition is moving")
             result = partition.apply(step, now_ms(), can_shrink=can_shrink)
