@@ -9,7 +9,7 @@ from contextlib import suppress
 
 import msgspec
 
-from agents.runtime.faults import Faults, error_summary
+from agents.runtime.faults import EVENT_S, Faults, error_summary
 from agents.templates import CompiledTemplate, built_in_templates
 from agents.users.erasure import erasure_marker
 from schemas.controls import Order, Switch, Target
@@ -25,8 +25,6 @@ ControlRecord = tuple[str, bytes | None]
 
 ERASED = b"1"
 """The value of an erasure's record, until it is replaced by the time of the id's next use."""
-# Longer than a held message goes without being looked at.
-_FAULT_S = 600
 
 _ALLOWED: dict[str, tuple[Target, ...]] = {
     "cancel": ("campaign", "template", "caller"),
@@ -133,7 +131,7 @@ class Controls:
             else:
                 return compiled
         cause = self._unreadable[name]
-        self._faults.report("template_unreadable", template_id, cause, for_s=_FAULT_S)
+        self._faults.report("template_unreadable", template_id, cause, for_s=EVENT_S)
         raise TemplateUnreadable(cause)
 
     def may_keep_variables(self, template_id: str, version: str | None = None) -> bool:

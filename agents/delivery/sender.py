@@ -119,10 +119,8 @@ def _intend(delivery: Delivery, dispatcher: ProviderDispatcher, call: ProviderCa
     delivery.needs_mark = call.needs_mark
     delivery.attempt += 1
     delivery.attempts += 1
-    delivery.provider, delivery.receipt_expected = (
-        dispatcher.name,
-        dispatcher.provider.sends_receipts,
-    )
+    delivery.provider = dispatcher.name
+    delivery.receipt_expected = dispatcher.provider.sends_receipts
     delivery.possible_duplicate = bool(delivery.doubted)
     return delivery
 

@@ -95,11 +95,9 @@ def _renders(uow: UnitOfWork, notification: Notification, variables: dict[str, o
 
 def _key(uow: UnitOfWork, notification: Notification) -> bytes:
     """A summary goes to its newest member's address and under its rules, so these must agree."""
-    about, template, to = (
-        notification.pending.about,
-        notification.template.template,
-        notification.request.to,
-    )
+    about = notification.pending.about
+    template = notification.template.template
+    to = notification.request.to
     addresses = (to.email, to.phone) if to else (None, None)
     kind = (about.priority, about.category, template.required, template.sensitive, addresses)
     return uow.user_key(about.user_id) + xxh3_128_digest(pack(kind))

@@ -22,11 +22,9 @@ THROTTLE_RECHECK_MS = 5 * MINUTE_MS
 
 
 def route(uow: UnitOfWork, notification: Notification) -> None:
-    pending, request, template = (
-        notification.pending,
-        notification.request,
-        notification.template.template,
-    )
+    pending = notification.pending
+    request = notification.request
+    template = notification.template.template
     about, now_ms, controls = pending.about, uow.now_ms, uow.controls
     user = uow.user(about.user_id) or NOBODY
 

@@ -28,7 +28,7 @@ class RuntimeService(Service):
         self.running: asyncio.Task[None] | None = None
 
     async def on_start(self) -> None:
-        self.running = asyncio.create_task(self._runtime.run())
+        self.running = asyncio.create_task(self._runtime.supervisor.run())
 
     async def on_stop(self) -> None:
         if self.running:
@@ -87,13 +87,13 @@ def create_app(
     server = cast(Any, app.web)
     _ = server.cors  # Sets it up now, so that its hook is there to remove.
     server.web_app.on_response_prepare.clear()
-    for agent in runtime.agents:
+    for agent in runtime.supervisor.agents:
         _add_agent(app, runtime, agent)
     return app
 
 
 def _add_agent(app: faust.App, runtime: Runtime, agent: Agent[Any]) -> None:
-    wakeup = runtime.wakeups[agent]
+    wakeup = runtime.supervisor.wakeups[agent]
 
     class Turns(faust.Channel[Agent[Any]]):
         """Has an event whenever one of the agent's partitions has records or timers waiting."""
@@ -105,6 +105,6 @@ def _add_agent(app: faust.App, runtime: Runtime, agent: Agent[Any]) -> None:
 
     async def work(turns: Any) -> None:
         async for whose in turns:
-            await runtime.take_turn(whose)
+            await runtime.supervisor.take_turn(whose)
 
     app.agent(Turns(app), name=agent.source.name)(work)

@@ -19,7 +19,10 @@ FaultKind = Literal[
 ]  # fmt: skip
 
 EVENT_S = 600
-"""How long something that happened once stays on show, so that an alert rule sees it."""
+"""How long something that happened once stays on show, so that an alert rule sees it.
+
+It is also longer than a held message goes without being looked at, and its fault reported again.
+"""
 
 
 class Fault(Struct, rename="camel"):

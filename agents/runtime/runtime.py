@@ -1,61 +1,35 @@
-"""Runs a worker's agents, one session after another, and gives HTTP access to its partitions."""
+"""What HTTP sees of a running worker: who owns a partition, its state, and if it is ready."""
 
 import asyncio
-import logging
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import closing, suppress
 from functools import partial
-from pathlib import Path
 from time import monotonic
 from typing import Any, TypeVar
 
-from agents.runtime.agent import Agent, Lane, tables_of, topics_of
-from agents.runtime.assignor import MemberInfo
+from agents.runtime.agent import Agent, Lane
 from agents.runtime.barrier import CatchUpBarrier
 from agents.runtime.batch import Batch
-from agents.runtime.changelog_reader import survey
-from agents.runtime.clock import ClockMonitor
-from agents.runtime.faults import EVENT_S
-from agents.runtime.futures import together
-from agents.runtime.gauges import Gauges, measure
+from agents.runtime.gauges import Gauges
 from agents.runtime.group_view import GroupView
 from agents.runtime.job import Job
-from agents.runtime.kafka.admin import ensure_topics
 from agents.runtime.kafka.cluster import (
     BROKER_ERRORS,
-    FENCED,
-    BatchTooLarge,
     Cluster,
-    Refused,
-    TopicInfo,
-    TopicRefused,
-    TopicsChanged,
 )
-from agents.runtime.kafka.membership import Generation, Membership
-from agents.runtime.kafka.transaction import Transactions
-from agents.runtime.layout import Layout
-from agents.runtime.open_files import files_for_tables
-from agents.runtime.session import Session, WorkerResources
-from agents.runtime.settings_digest import shared_settings
-from agents.runtime.topic_holds import TopicHolds
+from agents.runtime.kafka.membership import Generation
+from agents.runtime.session import Session
+from agents.runtime.supervisor import Supervisor
 from schemas.errors import Unavailable
 from schemas.settings import Settings
 from schemas.times import now_ms
 from schemas.topics import Topic
-from tables.directory import StateDirectory
-from tables.rocks import Disk
-from tables.table import Corrupted, Table
-
-log = logging.getLogger(__name__)
+from tables.table import Table
 
 T = TypeVar("T")
 R = TypeVar("R")
 
-_TRANSACTION_TIMEOUT_MS = 10_000
 _STUCK_S, _STALLED_S = 120, 8
-_REJOIN_S = 2
 _VIEW_TIMEOUT_S = 3
-_RETRY_S = (0.05, 0.2, 0.5, 1.0)
 
 
 class Elsewhere(Exception):
@@ -70,58 +44,13 @@ class Runtime:
     def __init__(
         self, settings: Settings, agents: Sequence[Agent[Any]], group: GroupView, url: str
     ) -> None:
-        self.agents = agents
         self.group = group
         self.url = url
-        self.wakeups = {agent: asyncio.Event() for agent in agents}
-        self.session: Session | None = None
-        self._settings = settings
-        self._directory = StateDirectory(Path(settings.data_dir) / "state")
-        self._transactional_id = f"{settings.kafka.group}-{self._directory.worker_id}"
-        self._resources: WorkerResources | None = None
-        self._membership: Membership | None = None
-        self._holds = TopicHolds(group.faults)
-        self._failures = self._commits = self._recoveries = 0
+        self.supervisor = Supervisor(settings, agents, group, url)
 
-    async def run(self) -> None:
-        """Work until cancelled, then commit and hand over. Broker errors never end it."""
-        settings, group = self._settings, self.group
-        open_files = files_for_tables() // len(tables_of(self.agents))
-        disk = Disk(self._directory.tables, open_files, self._on_corruption)
-        with closing(self._directory), closing(disk):
-            layout = await self._prepare()
-            barrier = CatchUpBarrier(settings.kafka, layout, group)
-            inputs = [layout.names[topic] for agent in self.agents for topic in agent.inputs]
-            info = MemberInfo(self.url, self._transactional_id, [0] * layout.partitions)
-            info.settings = shared_settings(settings)
-            membership = Membership(settings.kafka, inputs, info, self._lags, group.faults)
-            clock = ClockMonitor(settings, group.faults, membership.restart)
-            resources = WorkerResources(
-                settings,
-                self.wakeups,
-                layout,
-                disk,
-                group,
-                self._holds,
-                membership.request_rebalance,
-                barrier,
-            )
-            self._resources, self._membership = resources, membership
-            # The sessions outlive the membership, whose last act is to ask for a final commit.
-            sessions = asyncio.create_task(self._serve_sessions(resources, membership))
-            try:
-                chores = membership.run(clock.is_right), clock.run(), barrier.run()
-                await together([*chores, asyncio.shield(sessions)])
-            finally:
-                sessions.cancel()
-                await asyncio.wait([sessions])
-
-    async def take_turn(self, agent: Agent[Any]) -> None:
-        if session := self.session:
-            try:
-                await session.scheduler.take_turn(agent)
-            except Exception as error:  # noqa: BLE001 - Faust would restart the agent and go on.
-                session.fail(error)
+    @property
+    def session(self) -> Session | None:
+        return self.supervisor.session
 
     @property
     def ready(self) -> bool:
@@ -150,7 +79,7 @@ class Runtime:
         return bool(since and monotonic() - since > _STUCK_S)
 
     def gauges(self) -> Gauges:
-        return measure(self.session, self._commits, self._recoveries, now_ms())
+        return self.supervisor.gauges()
 
     @property
     def owners(self) -> list[str]:
@@ -213,17 +142,18 @@ class Runtime:
     async def _wait_on_barrier(
         self, wait: Callable[[CatchUpBarrier, Cluster], Awaitable[None]], otherwise: str
     ) -> None:
-        if not (self.session and self._resources):
+        if not (self.session and self.supervisor.resources):
             raise Unavailable("This worker is joining the group")
         try:
             await asyncio.wait_for(
-                wait(self._resources.barrier, self.session.cluster), _VIEW_TIMEOUT_S
+                wait(self.supervisor.resources.barrier, self.session.cluster), _VIEW_TIMEOUT_S
             )
         except BROKER_ERRORS:
             raise Unavailable(otherwise) from None
 
     def _generation(self) -> Generation:
-        if not (generation := self._membership and self._membership.generation):
+        membership = self.supervisor.membership
+        if not (generation := membership and membership.generation):
             raise Unavailable("This worker is joining the group")
         return generation
 
@@ -233,128 +163,3 @@ class Runtime:
         if not (session and job and job.task.restored):
             raise Unavailable("The partition is being restored")
         return session, job
-
-    async def _prepare(self) -> Layout:
-        while True:
-            try:
-                async with Cluster.connect(self._settings.kafka) as cluster:
-                    await cluster.describe([])
-                    self._directory.check_cluster(cluster.id)
-                    return await ensure_topics(cluster, self._settings, topics_of(self.agents))
-            except BROKER_ERRORS as error:
-                await self._back_off(error)
-
-    async def _serve_sessions(self, resources: WorkerResources, membership: Membership) -> None:
-        while True:
-            generation = None
-            try:
-                async with Cluster.connect(self._settings.kafka) as cluster:
-                    # Before waiting for the group, so that our own open transaction ends at once.
-                    transactions = await self._open_transactions(cluster, self._transactional_id)
-                    async with membership.hold() as generation:
-                        topics = await self._review_topics(resources, cluster)
-                        session = Session(resources, generation, cluster, transactions, topics)
-                        await self._serve(session, cluster, generation)
-            except Corrupted:
-                pass  # It has been reported, and the next session rebuilds the table.
-            except TopicsChanged as change:
-                log.info("Starting afresh: %s", change.args[0])
-            except BROKER_ERRORS as error:
-                self._hold_if_lasting(error)
-                await self._back_off(error)
-                if generation and isinstance(error, Refused) and error.code in FENCED:
-                    # Another session in this generation would only be refused again.
-                    with suppress(TimeoutError):
-                        await asyncio.wait_for(generation.revoked.wait(), _REJOIN_S)
-                    if not generation.revoked.is_set():
-                        membership.restart()
-                        await generation.revoked.wait()
-
-    def _hold_if_lasting(self, error: Exception) -> None:
-        if isinstance(error, BatchTooLarge):
-            self._holds.too_large(error.topic, error.size, error.records)
-        elif isinstance(error, TopicRefused):
-            self._holds.hold(error.access, error.topic, error.cause)
-
-    async def _review_topics(
-        self, resources: WorkerResources, cluster: Cluster
-    ) -> dict[str, TopicInfo]:
-        """Describe the topics, and discard any copy that cannot be built on."""
-        names = resources.layout.names.values()
-        topics = await cluster.describe(names, skip_denied=True)
-        self._holds.set_missing([name for name in names if name not in topics])
-        logs = {
-            table.name: resources.layout.names[table.changelog] for table in tables_of(self.agents)
-        }
-        ids = {table: topics[name].id for table, name in logs.items() if name in topics}
-        for table in self._directory.adopt(ids, resources.disk.discard):
-            cause = f"{logs[table]} was deleted and made again. What the old topic held is lost."
-            self.group.faults.report("state_rebuilt", table, cause, for_s=EVENT_S)
-        resources.disk.discard_corrupted()
-        return topics
-
-    def _on_corruption(self, error: Corrupted) -> None:
-        cause = f"{error} It is being rebuilt from its changelog."
-        self.group.faults.report("state_rebuilt", error.table, cause, for_s=EVENT_S)
-        if self.session:
-            self.session.fail(error)
-
-    async def _serve(self, session: Session, cluster: Cluster, generation: Generation) -> None:
-        async def work() -> None:
-            for name in list(
-                generation.departed
-            ):  # Or we would wait for their transactions to expire.
-                await self._open_transactions(cluster, name)
-                generation.departed.discard(name)
-            self.session = session
-            self.group.share = len(generation.assignment.tasks.active) / len(
-                generation.assignment.owners
-            )
-            await session.run()
-
-        working = asyncio.create_task(work())
-        revoked = asyncio.create_task(generation.revoked.wait())
-        try:
-            await asyncio.wait([working, revoked], return_when=asyncio.FIRST_COMPLETED)
-            await session.finish()
-        finally:
-            self.session = None
-            self._commits += session.commits
-            if session.commits:
-                self._failures = 0
-            revoked.cancel()
-            working.cancel()
-            await asyncio.wait([working])
-        if not working.cancelled():
-            working.result()
-
-    async def _open_transactions(self, cluster: Cluster, name: str) -> Transactions:
-        group = self._settings.kafka.group
-        return await Transactions.open(cluster, name, group, _TRANSACTION_TIMEOUT_MS)
-
-    async def _lags(self) -> list[int]:
-        assert self._resources
-        layout, tables = self._resources.layout, tables_of(self.agents)
-        lags = [0] * layout.partitions
-        async with Cluster.connect(self._settings.kafka) as cluster:
-            await self._review_topics(self._resources, cluster)
-            with suppress(Corrupted):
-                numbers = range(len(lags))
-                for replica in await survey(cluster, layout, self._resources.disk, tables, numbers):
-                    # A derived table always trails a little, and no agent waits for it.
-                    lags[replica.tp.partition] += replica.lag // (
-                        100 if replica.table.derived else 1
-                    )
-        return lags
-
-    async def _back_off(self, error: Exception) -> None:
-        cause = (
-            f"Kafka at {self._settings.kafka.bootstrap}: {str(error) or 'timeout'}. Trying again."
-        )
-        if self._failures < len(_RETRY_S):
-            log.warning(cause)
-        else:
-            self.group.faults.report("kafka_failing", "", cause, for_s=15)
-        await asyncio.sleep(_RETRY_S[min(self._failures, len(_RETRY_S) - 1)])
-        self._failures += 1
-        self._recoveries += 1

@@ -19,6 +19,7 @@ from agents.runtime.batch import NO_HEADERS, Batch, Outgoing
 from agents.runtime.changelog_reader import ChangelogReader, StoreReplica, survey
 from agents.runtime.futures import resolve, together
 from agents.runtime.group_view import GroupView
+from agents.runtime.housekeeping import drop_unused_replicas, purge_deleted_values
 from agents.runtime.inputs import Inputs
 from agents.runtime.intake import Origin
 from agents.runtime.job import Job
@@ -36,7 +37,7 @@ from agents.runtime.task import Task
 from agents.runtime.topic_holds import TopicHolds
 from schemas.errors import Unavailable
 from schemas.settings import Settings
-from schemas.times import HOUR_MS, now_ms
+from schemas.times import now_ms
 from schemas.topics import CHECKPOINTS
 from tables.rocks import Disk
 from tables.table import Table
@@ -45,11 +46,7 @@ log = logging.getLogger(__name__)
 
 R = TypeVar("R")
 
-# Long enough for a restarting worker to get its partitions back while its disk is still warm.
-_KEEP_UNUSED_REPLICAS_S = 15 * 60
 _VIEW_POLL_S = 0.003
-_KEEP_ALIVE_MS = 6 * HOUR_MS
-_PURGE_TICK_S = 60
 _SLOW_COMMIT_MS = 2000
 
 
@@ -115,6 +112,8 @@ class Session:
         resources, began = self._resources, monotonic()
         watched = [name for t, name in resources.layout.names.items() if t.public]
         watched += [name for name in resources.layout.names.values() if name not in self._topics]
+        tasks = self.generation.assignment.tasks
+        unused = set(range(self._layout.partitions)) - {*tasks.active, *tasks.standby}
         try:
             # Offsets first: once they are stable, the last owner can add nothing to a changelog.
             fetchers = await self._open_inputs()
@@ -133,8 +132,14 @@ class Session:
                     self.scheduler.watch_timers(),
                     self.scheduler.watch_blocked(),
                     self._inputs.watch(watched, self._has_hold_lapsed),
-                    self._drop_unused_replicas(),
-                    self._purge_deleted_values(),
+                    drop_unused_replicas(resources.disk, self._tables, unused),
+                    purge_deleted_values(
+                        resources.disk,
+                        self.partitions,
+                        self._replicas,
+                        self.scheduler,
+                        resources.holds,
+                    ),
                     self._failed,
                 ]
             )
@@ -265,10 +270,8 @@ class Session:
         return True
 
     async def _commit(self) -> None:
-        names, dirty = (
-            self._resources.layout.names,
-            [p for p in self.partitions.values() if p.dirty],
-        )
+        names = self._resources.layout.names
+        dirty = [p for p in self.partitions.values() if p.dirty]
         reached = self._inputs.uncommitted(partition.number for partition in dirty)
         records: dict[TopicPartition, Iterable[Outgoing]] = {}
         outputs: dict[TopicPartition, list[Outgoing]] = {}
@@ -315,31 +318,3 @@ class Session:
         waiting, self._waiting = self._waiting, []
         for caller in waiting:
             resolve(caller, error)
-
-    async def _drop_unused_replicas(self) -> None:
-        """A copy that nobody updates would keep the data of people who have since been erased."""
-        await asyncio.sleep(_KEEP_UNUSED_REPLICAS_S)
-        tasks = self.generation.assignment.tasks
-        for number in set(range(self._resources.layout.partitions)) - {
-            *tasks.active,
-            *tasks.standby,
-        }:
-            for table in self._tables:
-                self._resources.disk.store(table, number).wipe()
-
-    async def _purge_deleted_values(self) -> None:
-        """Neither RocksDB nor Kafka would ever drop them from a table that has gone quiet."""
-        while any(replica.lag for replica in self._replicas):  # It may hold the deletions.
-            await asyncio.sleep(1)
-        while True:
-            self._resources.disk.compact_if_due(now_ms())
-            async with self.scheduler.exclusive:
-                for replica in self._replicas:
-                    partition, table = self.partitions[replica.tp.partition], replica.table
-                    position = table in partition.stores and replica.store.position()
-                    is_quiet = position and position.at_ms < now_ms() - _KEEP_ALIVE_MS
-                    is_held = self._resources.holds.cause("write", replica.tp.topic)
-                    if is_quiet and not (table.derived or is_held):
-                        partition.keep_alive(table)
-                        self.scheduler.work_done()
-            await asyncio.sleep(_PURGE_TICK_S)

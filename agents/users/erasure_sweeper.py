@@ -108,10 +108,8 @@ class ErasureSweeper(DeliveryAgent[Erasure]):
             case "resting":
                 # Until this worker has the markers, new events could name them behind the sweep.
                 start = max(0, sweep.requests - ENTRIES_PER_SLICE).to_bytes(8)
-                newest, erased = (
-                    batch.scan(REQUESTED, b"", start),
-                    self.dependencies.controls.erased,
-                )
+                newest = batch.scan(REQUESTED, b"", start)
+                erased = self.dependencies.controls.erased
                 if all(request.marker in erased for _, request in newest):
                     sweep.phase, sweep.covers = "people", sweep.requests
                 return

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from agents.runtime.faults import EVENT_S
 from agents.templates import CompiledTemplate
 from agents.unit_of_work import UnitOfWork
 from agents.users import tokens
@@ -17,8 +18,6 @@ _NO_PUBLIC_URL = (
     "Messages with an unsubscribe link wait, because the link would lead nowhere. "
     "Set http.public_url."
 )
-# Longer than a held message goes without being looked at.
-_FAULT_S = 600
 
 
 class Link(NamedTuple):
@@ -36,7 +35,7 @@ def needs_link(template: CompiledTemplate, channel: Channel, priority: Priority 
 
 def can_link(uow: UnitOfWork) -> bool:
     if not uow.dependencies.public_url:
-        uow.dependencies.group.faults.report("no_public_url", "", _NO_PUBLIC_URL, for_s=_FAULT_S)
+        uow.dependencies.group.faults.report("no_public_url", "", _NO_PUBLIC_URL, for_s=EVENT_S)
     return bool(uow.dependencies.public_url)
 
 

@@ -6,8 +6,9 @@ from aiohttp import web
 
 from app.dashboard import home, previews, sandbox, search, session
 from app.dashboard.rendering import ASSETS
+from app.http.problems import problem_for, respond
 from app.http.routes import Call, Routes, Services
-from schemas.errors import NotFound
+from schemas.errors import BelfryError, NotFound
 from schemas.settings import Settings
 
 _routes = Routes()
@@ -47,7 +48,10 @@ async def sign_in(services: Services, call: Call) -> web.Response:
 
 @_routes.add("DELETE", "/dashboard/session")
 async def sign_out(services: Services, call: Call) -> web.Response:
-    await session.end(services, call.request)
     response = web.Response(status=204)
+    try:
+        await session.end(services, call.request)
+    except BelfryError as error:  # This browser is signed out all the same.
+        response = respond(problem_for(error))
     response.del_cookie(session.COOKIE)
     return response

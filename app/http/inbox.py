@@ -78,11 +78,9 @@ async def stream_inbox(services: Services, call: Call) -> web.StreamResponse:
     It starts with `unread`. It ends when the token expires or the user's partition moves, and
     replays nothing, so read the inbox again after each reconnection.
     """
-    user_id, streams, runtime = (
-        call["userId"],
-        services.agents.dependencies.streams,
-        services.runtime,
-    )
+    user_id = call["userId"]
+    streams = services.agents.dependencies.streams
+    runtime = services.runtime
     unsent = asyncio.Queue[bytes | None]()
 
     def listen(kind: Kind, news: msgspec.Struct | None) -> None:

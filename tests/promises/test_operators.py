@@ -123,8 +123,8 @@ def test_a_schedule_that_outlasts_the_history_can_be_read_and_cancelled(deploy, 
 
 def test_an_erased_address_leaves_a_changelog_that_has_gone_quiet(deploy, tmp_path):
     hurried = {
-        "agents.runtime.session._KEEP_ALIVE_MS": 2000,
-        "agents.runtime.session._PURGE_TICK_S": 1,
+        "agents.runtime.housekeeping._KEEP_ALIVE_MS": 2000,
+        "agents.runtime.housekeeping._PURGE_TICK_S": 1,
     }
     site = deploy(kafka={"partitions": 1})
     api = site.worker(prefix=tampered(tmp_path / "faults", constants=hurried)).api

@@ -10,6 +10,7 @@ from agents.runtime.agent import Agent, tables_of, topics_of
 from agents.runtime.kafka import compat
 from agents.runtime.kafka.checkpoints import recorded_partitions
 from agents.runtime.kafka.cluster import (
+    NEW_TOPIC,
     REQUEST_TIMEOUT_MS,
     Cluster,
     TopicInfo,
@@ -42,8 +43,7 @@ async def inspect_topics(
     plans = {t: plan(settings, t, partitions) for t in topics if names[t] in existing}
     # Any broker may answer, and one may not have heard yet of a topic that is new.
     async with asyncio.timeout(REQUEST_TIMEOUT_MS / 1000):
-        unknown = errors.UnknownTopicOrPartitionError.errno
-        configs = await retry_until_ready(lambda: _configs(cluster, plans), also_on=unknown)
+        configs = await retry_until_ready(lambda: _configs(cluster, plans), *NEW_TOPIC)
     faults = [
         fault
         for topic, (config, _) in configs.items()

@@ -5,12 +5,22 @@ and in the checkpoints topic. Kafka expires and deletes a group's offsets, and t
 so the topic is read whenever the group's are not the ones that we wrote.
 """
 
+import asyncio
 from collections.abc import Mapping
 from contextlib import aclosing
+from functools import partial
 from typing import NamedTuple
 
 from agents.runtime.kafka import reader
-from agents.runtime.kafka.cluster import EARLIEST, LATEST, Cluster, TopicPartition
+from agents.runtime.kafka.cluster import (
+    EARLIEST,
+    LATEST,
+    NEW_TOPIC,
+    REQUEST_TIMEOUT_MS,
+    Cluster,
+    TopicPartition,
+    retry_until_ready,
+)
 from schemas.errors import BelfryError
 from schemas.messages import Checkpoint
 from schemas.settings import Settings
@@ -66,7 +76,9 @@ async def recorded_partitions(cluster: Cluster, settings: Settings) -> int | Non
     tp = TopicPartition(REPLAYS.name_in(settings), 0)  # Every deployment reads this one.
     if not await cluster.describe([tp.topic]):
         return None
-    checkpoint = (await load_progress(cluster, settings, [tp], stable=False))[tp].checkpoint
+    async with asyncio.timeout(REQUEST_TIMEOUT_MS / 1000):
+        load = partial(load_progress, cluster, settings, [tp], stable=False)
+        checkpoint = (await retry_until_ready(load, *NEW_TOPIC))[tp].checkpoint
     return checkpoint.partitions if checkpoint else None
 
 

@@ -31,6 +31,9 @@ _LASTING = frozenset({17, 19, 29, 32, 44, 87})
 TOO_LARGE = frozenset({10, 18})
 # The group has moved on without us: ILLEGAL_GENERATION and UNKNOWN_MEMBER_ID.
 FENCED = frozenset({22, 25})
+# What a topic may answer just after it is created: UNKNOWN_TOPIC_OR_PARTITION,
+# LEADER_NOT_AVAILABLE and NOT_LEADER_OR_FOLLOWER.
+NEW_TOPIC = (3, 5, 6)
 _OPERATIONS: dict[Access, int] = {"read": 3, "write": 4}
 
 
@@ -93,14 +96,14 @@ def by_topic(rows: Mapping[TopicPartition, V]) -> list[tuple[str, list[V]]]:
     return list(nested.items())
 
 
-async def retry_until_ready(call: Callable[[], Awaitable[V]], also_on: int = 0) -> V:
-    """Repeat a call while the broker says that it is not ready, or gives the code `also_on`."""
+async def retry_until_ready(call: Callable[[], Awaitable[V]], *also_on: int) -> V:
+    """Repeat a call while the broker says that it is not ready, or gives a code in `also_on`."""
     delay = 0.001
     while True:
         try:
             return await call()
         except Refused as refusal:
-            if refusal.code not in _NOT_YET and refusal.code != also_on:
+            if refusal.code not in _NOT_YET and refusal.code not in also_on:
                 raise
         await asyncio.sleep(delay)
         delay = min(delay * 1.5, 0.1)
@@ -174,7 +177,7 @@ class Cluster:
             return int(reply.coordinator_id)
 
         # A new cluster makes its coordinators' topics on first use.
-        return await retry_until_ready(look_up, also_on=_COORDINATOR_NOT_AVAILABLE)
+        return await retry_until_ready(look_up, _COORDINATOR_NOT_AVAILABLE)
 
     async def offsets(
         self, tps: Iterable[TopicPartition], which: int, *, committed: bool = False
@@ -211,4 +214,4 @@ class Cluster:
                     found[TopicPartition(topic, partition)] = offset, metadata or ""
             return found
 
-        return await retry_until_ready(ask, also_on=NOT_COORDINATOR)
+        return await retry_until_ready(ask, NOT_COORDINATOR)

@@ -213,9 +213,7 @@ class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
         }
 
     def on_assignment(self, assignment: Any) -> None:
-        before, self._assignment = (
-            self._assignment,
-            msgspec.json.decode(assignment.user_data, type=Assignment),
-        )
+        before = self._assignment
+        self._assignment = msgspec.json.decode(assignment.user_data, type=Assignment)
         self._departed.update(before.transactional_ids if before else ())
         self._departed.difference_update(self._assignment.transactional_ids)

@@ -46,7 +46,7 @@ class Transactions:
             check(reply.error_code, name)
             return Producer(name, reply.producer_id, reply.producer_epoch), node
 
-        producer, node = await retry_until_ready(register, also_on=NOT_COORDINATOR)
+        producer, node = await retry_until_ready(register, NOT_COORDINATOR)
         group_node = await cluster.coordinator(compat.CoordinationType.GROUP, group)
         return cls(cluster, producer, node, group_node)
 

@@ -187,7 +187,7 @@ def test_a_taken_port_is_refused(tmp_path):
 
 
 def test_a_jvm_that_lost_its_guard_is_named(tmp_path, monkeypatch):
-    monkeypatch.setattr(server, "ORPHAN_PATIENCE_S", 0)
+    monkeypatch.setattr(server, "ORPHAN_TIMEOUT_S", 0)
     (tmp_path / "java.lock").write_text("4242")
     with locked(tmp_path / "java.lock", 0), pytest.raises(BelfryError, match="End process 4242"):
         LocalBroker(tmp_path).start()

@@ -146,7 +146,7 @@ def test_a_row_from_a_pipe_is_published_while_the_pipe_stays_open(inlet):
 
 
 def test_a_missing_topic_is_named(broker, monkeypatch):
-    monkeypatch.setattr(sending, "PATIENCE_S", 0)
+    monkeypatch.setattr(sending, "TIMEOUT_S", 0)
     env = {"BELFRY_KAFKA__BOOTSTRAP": broker.bootstrap, "BELFRY_TOPICS__PREFIX": "absent-"}
     result = publish(as_csv(like()), env=env)
     assert (result.exit_code, result.stdout) == (1, "")
@@ -154,7 +154,7 @@ def test_a_missing_topic_is_named(broker, monkeypatch):
 
 
 def test_an_unreachable_broker_is_named(monkeypatch):
-    monkeypatch.setattr(sending, "PATIENCE_S", 0)
+    monkeypatch.setattr(sending, "TIMEOUT_S", 0)
     address = f"127.0.0.1:{free_port()}"
     result = publish(as_csv(like()), env={"BELFRY_KAFKA__BOOTSTRAP": address})
     assert (result.exit_code, result.stdout) == (1, "")
