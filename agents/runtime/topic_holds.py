@@ -34,7 +34,8 @@ class TopicHolds:
         self._missing: Collection[str] = ()
 
     def __bool__(self) -> bool:
-        return bool(self._holds or self._missing)
+        """Whether anything is held now. If not, batches need no checking."""
+        return bool(self._missing) or any(monotonic() < h.ends_at for h in self._holds.values())
 
     def hold(self, access: Access, topic: str, cause: str, from_bytes: int = 0) -> None:
         now, length_s = monotonic(), _FIRST_HOLD_S
