@@ -134,7 +134,7 @@ class Provider(ABC):
 
     @property
     def unwritten(self) -> int:
-        """Calls that have begun, and still wait for a connection. A crash now would lose them."""
+        """Calls that have begun, and wait for a connection or credentials. A crash loses them."""
         return 0
 
     @abstractmethod

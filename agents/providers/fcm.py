@@ -89,7 +89,7 @@ class Fcm(Provider):
 
     @property
     def unwritten(self) -> int:
-        return self._http.unwritten
+        return self._headers.waiting + self._http.unwritten
 
     async def send(self, message: Message) -> str:
         until = monotonic() + self._timeout_s

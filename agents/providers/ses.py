@@ -104,7 +104,7 @@ class Ses(Provider):
 
     @property
     def unwritten(self) -> int:
-        return self._aws.http.unwritten
+        return self._aws.unwritten
 
     async def send(self, message: Message) -> str:
         recipient = mailbox(message.address)

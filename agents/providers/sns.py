@@ -32,7 +32,7 @@ class Sns(Provider):
 
     @property
     def unwritten(self) -> int:
-        return self._aws.http.unwritten
+        return self._aws.unwritten
 
     async def send(self, message: Message) -> str:
         fixed = self._transactional if message.priority == "transactional" else self._promotional

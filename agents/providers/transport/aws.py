@@ -45,6 +45,10 @@ class AwsClient:
         self._session: Session | None = None
         self._credentials = Renewed(lambda: asyncio.to_thread(self._load_credentials))
 
+    @property
+    def unwritten(self) -> int:
+        return self._credentials.waiting + self.http.unwritten
+
     async def call(self, method: str, url: URL, body: bytes | None = None) -> Reply:
         until = monotonic() + self._timeout_s
         credentials = await self._credentials.get(self._timeout_s / 2)

@@ -38,6 +38,8 @@ class Renewed(Generic[T]):
 
     def __init__(self, fetch: Callable[[], Awaitable[tuple[T, int]]]) -> None:
         """`fetch` returns the credential and how many milliseconds to keep it."""
+        self.waiting = 0
+        """How many sends are waiting for it now."""
         self._fetch = fetch
         self._value: T | None = None
         self._until_ms = 0
@@ -47,7 +49,11 @@ class Renewed(Generic[T]):
         if self._value is not None and now_ms() < self._until_ms:
             return self._value
         fetching = self._fetching = self._fetching or asyncio.create_task(self._renew())
-        await asyncio.wait([fetching], timeout=within_s)
+        self.waiting += 1
+        try:
+            await asyncio.wait([fetching], timeout=within_s)
+        finally:
+            self.waiting -= 1
         if not fetching.done() or fetching.cancelled():
             raise RetryLater("credentials_timeout")
         outcome = fetching.result()

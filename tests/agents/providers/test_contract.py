@@ -120,3 +120,13 @@ async def test_a_check_sends_nothing(connect, fake):
 def test_an_unusable_setting_is_named(connect, request, kind, setting, value):
     with pytest.raises((Invalid, ValidationError), match=setting):
         connect(request.getfixturevalue(kind).settings, **{setting: value})
+
+
+@pytest.mark.parametrize("fake", ["twilio", "fcm", "apns"], indirect=True)
+async def test_calls_count_as_unwritten_until_they_have_a_connection(connect, fake, address):
+    provider = connect(fake.settings)
+    calls = [asyncio.ensure_future(provider.send(message(address))) for _ in range(5)]
+    await asyncio.sleep(0)
+    assert provider.unwritten == 5
+    await asyncio.gather(*calls)
+    assert provider.unwritten == 0
