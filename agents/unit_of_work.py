@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from agents.controls import Controls
 from agents.delivery.provider_router import ProviderRouter
@@ -30,8 +30,6 @@ from tables.notifications import (
 from tables.table import Table
 from tables.users import USERS, User
 
-T = TypeVar("T")
-
 _MAX_DETAIL = 300
 BULK_TABLES: Sequence[Table[Any]] = (INBOXES, ROWS, FREQUENCY_COUNTERS)
 """They grow with the number of users, and no code needs them, so urgent agents start without."""
@@ -54,7 +52,7 @@ class Dependencies:
     """Each drops what it holds in memory of a user."""
 
 
-class DeliveryAgent(Agent[T]):
+class DeliveryAgent[T](Agent[T]):
     """Works on the partition of the user concerned, whose state all such agents share."""
 
     tables: Sequence[Table[Any]] = (USERS, IDEMPOTENCY_RECORDS, *IN_PROGRESS_TABLES)
@@ -86,7 +84,7 @@ class UnitOfWork:
         self._changed_users: dict[bytes, User] = {}
         self._counters: dict[bytes, FrequencyCounters] = {}
 
-    def __enter__(self) -> "UnitOfWork":
+    def __enter__(self) -> UnitOfWork:
         return self
 
     def __exit__(self, *fault: object) -> None:

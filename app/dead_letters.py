@@ -50,7 +50,7 @@ class Filter:
 
 async def letters(
     cluster: Cluster, settings: Settings, wanted: Filter, last: int | None = None
-) -> AsyncGenerator[tuple[DeadLetter, bytes], None]:
+) -> AsyncGenerator[tuple[DeadLetter, bytes]]:
     """Each letter that is there now, with its bytes. `last` limits the offsets per partition."""
     spans = await reader.extent(cluster, DEAD_LETTERS.name_in(settings))
     if last:

@@ -13,7 +13,7 @@ class Invalid(BelfryError):
         self.problem = problem
         self.field = field
 
-    def within(self, parent: str) -> "Invalid":
+    def within(self, parent: str) -> Invalid:
         """The same fault, named from the document that holds this one."""
         return type(self)(self.problem, f"{parent}.{self.field}" if self.field else parent)
 

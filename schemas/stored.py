@@ -3,13 +3,11 @@
 from collections.abc import Callable
 from functools import reduce
 from operator import or_
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
 from schemas.errors import Invalid
-
-T = TypeVar("T")
 
 
 class Stored(msgspec.Struct, array_like=True, omit_defaults=True, gc=False, tag=1):
@@ -27,7 +25,7 @@ class Part(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
 pack = msgspec.msgpack.Encoder().encode
 
 
-def unpacker(kind: type[T], *others: type[Stored]) -> Callable[[list[bytes]], list[Any]]:
+def unpacker[T](kind: type[T], *others: type[Stored]) -> Callable[[list[bytes]], list[Any]]:
     """Several kinds can share a topic if their tags differ."""
     decode = msgspec.msgpack.Decoder(reduce(or_, others, kind)).decode
 

@@ -75,7 +75,7 @@ class Duration(int):
     """A positive length of time in milliseconds, written `500ms`, `2s`, `15m`, `24h` or `30d`."""
 
     @classmethod
-    def parse(cls, text: object) -> "Duration":
+    def parse(cls, text: object) -> Duration:
         match = _DURATION.fullmatch(text) if isinstance(text, str) else None
         length_ms = round(float(match[1]) * _UNITS_MS[match[2].lower()]) if match else 0
         if not length_ms:

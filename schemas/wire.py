@@ -4,14 +4,12 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
-from typing import Annotated, Any, Generic, TypeVar
+from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta, inspect
 
 from schemas.errors import Invalid, Malformed, TooLarge
-
-T = TypeVar("T")
 
 MAX_NESTING = 32
 
@@ -25,7 +23,7 @@ _NUMBER = re.compile(r"\d{1,20}(\.\d+)?")
 _Tidier = Callable[[Any], Any]
 
 
-class Decoder(Generic[T]):
+class Decoder[T]:
     """Decodes one message type. Clean input takes one native call; the rest is tidied first."""
 
     def __init__(self, kind: type[T], max_bytes: int) -> None:
@@ -39,7 +37,7 @@ class Decoder(Generic[T]):
             raise _too_large(raw, self._max_bytes)
         try:
             return self._strict(raw)
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             return self.convert(parse_json(raw))
 
     def decode_all(self, raws: list[bytes]) -> list[T]:
@@ -47,7 +45,7 @@ class Decoder(Generic[T]):
         if max(map(len, raws), default=0) <= self._max_bytes:
             try:
                 return list(map(self._strict, raws))
-            except (ValueError, RecursionError):
+            except ValueError, RecursionError:
                 pass
         return list(map(self.decode, raws))
 

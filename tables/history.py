@@ -58,7 +58,7 @@ class History(Table[StatusEvent]):
                     changes[key + (record.offset or 0).to_bytes(8)] = raw
                     if event.idempotency_key and event.event_id[-2:] == ".0":
                         changes[_index_prefix(event.idempotency_key) + key] = b"1"
-            except (ValueError, OverflowError):
+            except ValueError, OverflowError:
                 continue  # The topic is public, and someone else has written to it.
         return changes
 

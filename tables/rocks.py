@@ -240,5 +240,5 @@ class Disk:
 def _time_in(stamp: Path) -> int:
     try:
         return int(stamp.read_text())
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return 0

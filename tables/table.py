@@ -1,7 +1,7 @@
 """A table's definition: its name, what it holds and for how long."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Protocol
 
 import msgspec
 
@@ -9,8 +9,6 @@ from schemas.errors import BelfryError, Unavailable
 from schemas.times import DAY_MS
 from schemas.topics import Topic
 from tables.store import Changes, Readable, Record
-
-V = TypeVar("V")
 
 # A disk that is away for longer may have missed a deletion, and is rebuilt.
 TOMBSTONE_LIFE_MS = DAY_MS
@@ -28,7 +26,7 @@ class Corrupted(StorageError, Unavailable):
         self.table = table
 
 
-class Table(Generic[V]):
+class Table[V]:
     """Keys are bytes. With `retention_ms`, a key may vanish that long after its last write.
 
     It may also linger, so a value whose age matters records its own expiry.
@@ -63,16 +61,16 @@ class State(Protocol):
 
     now_ms: int
 
-    def load(self, table: Table[V], keys: Iterable[bytes]) -> dict[bytes, V]: ...
+    def load[V](self, table: Table[V], keys: Iterable[bytes]) -> dict[bytes, V]: ...
     def load_encoded(self, table: Table[Any], keys: list[bytes]) -> dict[bytes, bytes]: ...
     def put_encoded(self, table: Table[Any], values: Iterable[tuple[bytes, bytes]]) -> None: ...
-    def get(self, table: Table[V], key: bytes) -> V | None: ...
-    def scan(
+    def get[V](self, table: Table[V], key: bytes) -> V | None: ...
+    def scan[V](
         self, table: Table[V], prefix: bytes, start: bytes = b""
     ) -> Iterator[tuple[bytes, V]]: ...
     def keys(self, table: Table[Any], prefix: bytes, limit: int) -> list[bytes]: ...
-    def put(self, table: Table[V], key: bytes, value: V) -> None: ...
-    def put_all(self, table: Table[V], values: Mapping[bytes, V]) -> None: ...
+    def put[V](self, table: Table[V], key: bytes, value: V) -> None: ...
+    def put_all[V](self, table: Table[V], values: Mapping[bytes, V]) -> None: ...
     def delete(self, table: Table[Any], key: bytes) -> None: ...
 
 

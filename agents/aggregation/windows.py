@@ -24,7 +24,7 @@ class Policy(msgspec.Struct, frozen=True):
     repeats_are_news: bool
 
     @classmethod
-    def of(cls, settings: AggregationSettings, event_type: str) -> "Policy":
+    def of(cls, settings: AggregationSettings, event_type: str) -> Policy:
         own = settings.types.get(event_type, EventTypeSettings())
         return cls(
             window_ms=int(own.window or settings.window),

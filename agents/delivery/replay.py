@@ -64,7 +64,7 @@ class Replays(DeliveryAgent[Replay]):
         """Why a letter cannot be replayed. It is not used up, so a later release may take it."""
         try:
             message = self._read(replay)
-        except (Invalid, ValueError):
+        except Invalid, ValueError:
             return "it is still not valid"
         if isinstance(message, Agent):
             return None

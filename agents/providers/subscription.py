@@ -66,7 +66,7 @@ class Subscription:
         """The published message, or None if the call was about the subscription itself."""
         try:
             envelope = msgspec.json.decode(body, type=_Envelope)
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             raise Unverified("The body is not a signed SNS message") from None
         await self._verify(envelope)
         if envelope.type == "SubscriptionConfirmation":
@@ -87,7 +87,7 @@ class Subscription:
         try:
             signature = b64decode(envelope.signature)
             key.verify(signature, envelope.signed_text(), padding.PKCS1v15(), digest)
-        except (InvalidSignature, ValueError):
+        except InvalidSignature, ValueError:
             raise Unverified("The signature is wrong") from None
 
     async def _key_at(self, url: str) -> rsa.RSAPublicKey:

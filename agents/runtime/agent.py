@@ -4,15 +4,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from enum import Enum
 from functools import cached_property
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from agents.runtime.batch import Batch
 from schemas.errors import Invalid
 from schemas.topics import CHECKPOINTS, CONTROLS, DEAD_LETTERS, Topic, internal
 from tables.table import Table
 from tables.timers import Timers
-
-T = TypeVar("T")
 
 EVERYWHERE = ""
 """In place of a key: every partition must handle the item."""
@@ -25,7 +23,7 @@ class Lane(Enum):
     """Runs in short slices, and may wait a few hundred milliseconds for its commit."""
 
 
-class Agent(ABC, Generic[T]):
+class Agent[T](ABC):
     """Turns one topic's records, and its own timers, into state changes and outputs.
 
     Its methods are not coroutines, so nothing can happen in the middle of a batch. Whatever they
@@ -45,7 +43,7 @@ class Agent(ABC, Generic[T]):
     lane = Lane.BULK
     linger_s: float | None = None
     """How long its work may wait for a commit while others are busy, if not as its lane says."""
-    waits_for: Sequence["Agent[Any]"] = ()
+    waits_for: Sequence[Agent[Any]] = ()
     """While these are behind on a partition, a bulk agent rests. An urgent one is told so by
     `batch.informed_ms`."""
     waits_for_group = False

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from math import inf
 from time import monotonic
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
@@ -16,8 +16,6 @@ from schemas.topics import Topic
 from tables.store import Overlay, Readable, prefix_end
 from tables.table import Table
 from tables.timers import Timers
-
-V = TypeVar("V")
 
 Headers = list[tuple[str, bytes]]
 Outgoing = tuple[bytes | None, bytes | None, Headers]
@@ -77,7 +75,7 @@ class Batch:
         """False while the table is being restored."""
         return table in self._state
 
-    def load(self, table: Table[V], keys: Iterable[bytes]) -> dict[bytes, V]:
+    def load[V](self, table: Table[V], keys: Iterable[bytes]) -> dict[bytes, V]:
         """The values of those keys that exist, in one read."""
         self.check_time()
         return table.decode_all(self._view(table).get_many(list(keys)))
@@ -85,10 +83,12 @@ class Batch:
     def load_encoded(self, table: Table[Any], keys: list[bytes]) -> dict[bytes, bytes]:
         return self._view(table).get_many(keys)
 
-    def get(self, table: Table[V], key: bytes) -> V | None:
+    def get[V](self, table: Table[V], key: bytes) -> V | None:
         return table.decode_all(self._view(table).get_many([key])).get(key)
 
-    def scan(self, table: Table[V], prefix: bytes, start: bytes = b"") -> Iterator[tuple[bytes, V]]:
+    def scan[V](
+        self, table: Table[V], prefix: bytes, start: bytes = b""
+    ) -> Iterator[tuple[bytes, V]]:
         """Entries whose keys begin with `prefix`, in order, from `prefix + start`."""
         cursor, stop, size = prefix + start, prefix_end(prefix), 16
         while page := self._view(table).scan(cursor, stop, size):
@@ -101,10 +101,10 @@ class Batch:
     def keys(self, table: Table[Any], prefix: bytes, limit: int) -> list[bytes]:
         return [key for key, _ in self._view(table).scan(prefix, prefix_end(prefix), limit)]
 
-    def put(self, table: Table[V], key: bytes, value: V) -> None:
+    def put[V](self, table: Table[V], key: bytes, value: V) -> None:
         self.overlay(table).changes[key] = table.encode(value)
 
-    def put_all(self, table: Table[V], values: Mapping[bytes, V]) -> None:
+    def put_all[V](self, table: Table[V], values: Mapping[bytes, V]) -> None:
         encoded = map(table.encode, values.values())
         self.overlay(table).changes.update(zip(values, encoded, strict=True))
 

@@ -2,12 +2,9 @@
 
 import asyncio
 from collections.abc import Awaitable, Iterable
-from typing import TypeVar
-
-V = TypeVar("V")
 
 
-async def together(calls: Iterable[Awaitable[V]]) -> list[V]:
+async def together[V](calls: Iterable[Awaitable[V]]) -> list[V]:
     """Like `gather`, but the first failure cancels the other calls."""
     tasks = [asyncio.ensure_future(call) for call in calls]
     try:

@@ -23,7 +23,7 @@ class Layout:
     @classmethod
     def of(
         cls, partitions: int, names: Mapping[Topic, str], existing: Mapping[str, _Sized]
-    ) -> "Layout":
+    ) -> Layout:
         counts = {
             topic: existing[name].partitions
             if topic.any_size and name in existing

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import chain, repeat
 from operator import itemgetter
 from time import monotonic
-from typing import Any, TypeVar
+from typing import Any
 
 from agents.runtime.batch import NEVER_MS, NO_HEADERS, SLICE_S, Batch, Blocked, Outbox, Outgoing
 from agents.runtime.faults import EVENT_S, Faults, error_summary
@@ -18,8 +18,6 @@ from schemas.topics import DEAD_LETTERS, HELD_LETTERS, Topic
 from tables.store import Changes, Overlay, Position, Store
 from tables.table import Table
 from tables.timers import Timers
-
-R = TypeVar("R")
 
 # Kafka refuses a batch over 1 MB, and would refuse it on every retry.
 MAX_VALUE_BYTES = 900_000
@@ -55,11 +53,11 @@ class Partition:
         self.stores[table] = store
         self._pending[table] = Overlay(store)
 
-    def read(self, query: Callable[[Batch], R], now_ms: int) -> R:
+    def read[R](self, query: Callable[[Batch], R], now_ms: int) -> R:
         """Run `query` on committed state, and discard anything that it writes."""
         return query(Batch(self.layout, self.number, self.stores, now_ms))
 
-    def apply(self, step: Callable[[Batch], R], now_ms: int, *, can_shrink: bool = False) -> R:
+    def apply[R](self, step: Callable[[Batch], R], now_ms: int, *, can_shrink: bool = False) -> R:
         """Run `step`, and keep what it did only if it returns.
 
         With `can_shrink`, it raises `SliceTooLong` instead of running for long.

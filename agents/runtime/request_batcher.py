@@ -2,20 +2,18 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from agents.runtime.batch import Batch, SliceTooLong
 from agents.runtime.job import Job
 from schemas.errors import Unavailable
 
-T = TypeVar("T")
-R = TypeVar("R")
 Step = Callable[[Batch, list[Any]], list[Any]]
 
 
 class _Caller(NamedTuple):
     items: list[Any]
-    answer: "asyncio.Future[list[Any]]"
+    answer: asyncio.Future[list[Any]]
 
 
 class RequestBatcher:
@@ -25,7 +23,7 @@ class RequestBatcher:
         self._gathering: dict[tuple[Job, Step], list[_Caller]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
 
-    async def call(
+    async def call[T, R](
         self, job: Job, step: Callable[[Batch, list[T]], list[R]], items: list[T]
     ) -> list[R]:
         """`step` returns one result for each item."""

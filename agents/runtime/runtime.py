@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from time import monotonic
-from typing import Any, TypeVar
+from typing import Any
 
 from agents.runtime.agent import Agent, Lane
 from agents.runtime.barrier import CatchUpBarrier
@@ -24,9 +24,6 @@ from schemas.settings import Settings
 from schemas.times import now_ms
 from schemas.topics import Topic
 from tables.table import Table
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 _STUCK_S, _STALLED_S = 120, 8
 _VIEW_TIMEOUT_S = 3
@@ -100,16 +97,16 @@ class Runtime:
             raise Elsewhere(assignment.urls[assignment.owners[number]])
         return number
 
-    def read(self, agent: Agent[Any], hashed: int, query: Callable[[Batch], R]) -> R:
+    def read[R](self, agent: Agent[Any], hashed: int, query: Callable[[Batch], R]) -> R:
         """Ask about committed state. `hashed` is the partition hash of the key in question."""
         return self._serving(agent, hashed)[1].task.partition.read(query, now_ms())
 
-    async def call(self, agent: Agent[Any], hashed: int, step: Callable[[Batch], R]) -> R:
+    async def call[R](self, agent: Agent[Any], hashed: int, step: Callable[[Batch], R]) -> R:
         """Change state as one of `agent`'s batches would, and return after the commit."""
         session, job = self._serving(agent, hashed)
         return await session.call(job, step)
 
-    async def call_each(
+    async def call_each[T, R](
         self,
         agent: Agent[Any],
         hashed: int,
@@ -130,7 +127,7 @@ class Runtime:
             partial(CatchUpBarrier.until_read, topic=topic), f"{topic.name} is behind"
         )
 
-    async def view(self, table: Table[Any], hashed: int, query: Callable[[Batch], R]) -> R:
+    async def view[R](self, table: Table[Any], hashed: int, query: Callable[[Batch], R]) -> R:
         """Ask a derived table, once it shows everything that was committed before this call."""
         number, session = self.number_for(hashed), self.session
         if not (

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import repeat
 from time import monotonic
-from typing import Any, TypeVar
+from typing import Any
 
 from agents.runtime.agent import Agent, Lane, tables_of
 from agents.runtime.barrier import CatchUpBarrier
@@ -44,7 +44,6 @@ from tables.table import Table
 
 log = logging.getLogger(__name__)
 
-R = TypeVar("R")
 
 _VIEW_POLL_S = 0.003
 _SLOW_COMMIT_MS = 2000
@@ -179,7 +178,7 @@ class Session:
             await asyncio.sleep(_VIEW_POLL_S)
         return replica.offset >= wanted
 
-    async def call(self, job: Job, step: Callable[[Batch], R], can_shrink: bool = False) -> R:
+    async def call[R](self, job: Job, step: Callable[[Batch], R], can_shrink: bool = False) -> R:
         """Run `step` as a batch, and return once all that it wrote or saw has been committed."""
         partition = job.task.partition
         # Only a step on many items can be long enough to need its lane.

@@ -3,7 +3,7 @@
 from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
 from itertools import count
-from typing import Any, TypeVar
+from typing import Any
 
 from agents.runtime.agent import Agent, tables_of, topics_of
 from agents.runtime.batch import NEVER_MS, Batch, Outgoing
@@ -15,8 +15,6 @@ from agents.runtime.partition import Partition
 from agents.runtime.task import Task
 from schemas.topics import Topic
 from tables.store import MemoryStore, PlainRecord, Position
-
-R = TypeVar("R")
 
 _BLOCKED_TICK_MS = 250
 
@@ -61,7 +59,7 @@ class Simulator:
         self._unread.append((Origin(topic, partition), records))
         self._run()
 
-    def call(self, hashed: int, step: Callable[[Batch], R]) -> R:
+    def call[R](self, hashed: int, step: Callable[[Batch], R]) -> R:
         """Run `step` on the partition that a partition hash chooses, as an HTTP request would."""
         partition = self.partitions[hashed % len(self.partitions)]
         result = partition.apply(step, self.now_ms)

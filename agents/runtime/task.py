@@ -15,7 +15,7 @@ from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from functools import partial
 from time import monotonic
-from typing import Any, TypeVar
+from typing import Any
 
 from agents.runtime.agent import Agent, Lane
 from agents.runtime.batch import NEVER_MS, SLICE_S, Batch, Blocked, SliceTooLong
@@ -30,8 +30,6 @@ from tables.table import StorageError
 
 log = logging.getLogger(__name__)
 
-T = TypeVar("T", Record, bytes)
-"""A record, or a timer's key."""
 
 FAILED_TIMER_RETRY_MS = HOUR_MS
 SLICE_BYTES = 4 << 20
@@ -88,7 +86,7 @@ class Task:
             self.partition.put_back(timers, first_due_ms, list(left))
         return None
 
-    def _run(
+    def _run[T: (Record, bytes)](
         self,
         step: Callable[[Sequence[T], Batch], None],
         origin: Origin,
@@ -110,7 +108,7 @@ class Task:
         self._passed(len(items), began, self.partition.uncommitted_bytes - bytes_before)
         return ()
 
-    def _run_singly(
+    def _run_singly[T: (Record, bytes)](
         self,
         step: Callable[[Sequence[T], Batch], None],
         origin: Origin,
@@ -145,7 +143,7 @@ class Task:
             self.paused_until_ms, self._failures = 0, FailureRate()
             self.partition.faults.clear("agent_paused", self._name)
 
-    def _set_aside(
+    def _set_aside[T: (Record, bytes)](
         self,
         step: Callable[[Sequence[T], Batch], None],
         origin: Origin,
@@ -186,7 +184,7 @@ class Task:
             return False
         return True
 
-    def _is_release_at_fault(
+    def _is_release_at_fault[T: (Record, bytes)](
         self, step: Callable[[Sequence[T], Batch], None], items: Sequence[T], now_ms: int
     ) -> bool:
         """Tries the next items too, keeping nothing, so that a bad release dead-letters few."""
@@ -196,7 +194,7 @@ class Task:
                 self.partition.rehearse(partial(step, [item]), now_ms)
             except _FATAL:
                 raise
-            except (Invalid, Unavailable):
+            except Invalid, Unavailable:
                 break
             except Exception:  # noqa: BLE001 - that is what is being counted.
                 failing.append(self._key_of(_as_record(item)))

@@ -3,13 +3,11 @@
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 from agents.status.log import StatusLog
 from schemas import times
 from schemas.status import StatusEvent
-
-K = TypeVar("K", bound=Hashable)
 
 LATENCY_BOUNDS_S = (0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 1800, 7200)
 # Slots follow the wall clock, so that those of different workers can be added up.
@@ -31,7 +29,7 @@ Path = tuple[str | None, str | None, str | None]
 """A channel, a provider and a priority."""
 
 
-class Counts(Generic[K]):
+class Counts[K: Hashable]:
     """How many of each since the worker started, and in each slot of the last few minutes."""
 
     def __init__(self, clock: Callable[[], int]) -> None:

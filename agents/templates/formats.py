@@ -84,7 +84,7 @@ def _format_moment(scope: Scope, value: object, format: object, part: str) -> st
         raise _bad_format()
     try:
         return dates.parse_pattern(pattern).apply(moment, locale)
-    except (ValueError, LookupError, AttributeError, NotImplementedError):
+    except ValueError, LookupError, AttributeError, NotImplementedError:
         # Babel has no error of its own for a field that is unknown, or that the value lacks.
         raise _bad_format() from None
 
@@ -96,7 +96,7 @@ def _bad_format() -> RenderError:
 def _moment(value: object, timezone: str) -> dt.date:
     try:
         zone = ZoneInfo(timezone)
-    except (KeyError, ValueError, OSError):
+    except KeyError, ValueError, OSError:
         raise RenderError("the time zone is not known") from None
     if type(value) not in (str, int, float):
         raise wrong_type(value, "a date or a time")
@@ -107,5 +107,5 @@ def _moment(value: object, timezone: str) -> dt.date:
             # A day on the calendar is the same day in every zone.
             return dt.date.fromisoformat(value)
         return as_datetime(epoch_ms(dt.datetime.fromisoformat(value))).astimezone(zone)
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         raise RenderError("expected an RFC 3339 date or time, or an epoch time") from None

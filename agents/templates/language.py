@@ -62,7 +62,7 @@ class Text(NamedTuple):
             return links.check_link(written) if self.is_link else written
         except (RenderError, UndefinedError) as error:
             problem = str(error)
-        except (TypeError, ValueError, ArithmeticError, RecursionError):
+        except TypeError, ValueError, ArithmeticError, RecursionError:
             # Python's own message can quote a value.
             problem = "a value does not suit what the template does with it"
         raise RenderError(f"{self.path}: {problem}")
@@ -89,7 +89,7 @@ def compile_text(
         raise TemplateFault(fault.problem, path, fault.line) from None
     except TemplateSyntaxError as error:
         raise TemplateFault(str(error.message), path, error.lineno or 1) from None
-    except (RecursionError, MemoryError):  # Python's parser reports depth as a MemoryError.
+    except RecursionError, MemoryError:  # Python's parser reports depth as a MemoryError.
         raise TemplateFault(TOO_DEEP, path) from None
     except (SyntaxError, ValueError) as error:
         raise TemplateFault(f"cannot be compiled: {error.args[0]}", path) from None

@@ -76,6 +76,6 @@ def _nearest(tag: str) -> Locale | None:
     for prefix in _prefixes(tag):
         try:
             return Locale.parse(prefix, sep="-")
-        except (ValueError, UnknownLocaleError):
+        except ValueError, UnknownLocaleError:
             continue
     return None

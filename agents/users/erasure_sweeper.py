@@ -7,7 +7,6 @@ partition is swept in the background, once for all the erasures that are waiting
 from contextlib import suppress
 from functools import partial
 from itertools import islice
-from typing import TypeVar
 
 import msgspec
 
@@ -43,8 +42,6 @@ from tables.history import ID_IN_USE
 from tables.inbox import ROWS
 from tables.table import Table
 from tables.users import NOBODY, USERS
-
-V = TypeVar("V")
 
 ENTRIES_PER_SLICE = 2000
 _BETWEEN_SLICES_MS = 20
@@ -218,6 +215,6 @@ class ErasureSweeper(DeliveryAgent[Erasure]):
             batch.after_commit(partial(forget, awaited.user_id))
 
 
-def _slice(batch: Batch, table: Table[V], cursor: bytes) -> tuple[list[tuple[bytes, V]], bytes]:
+def _slice[V](batch: Batch, table: Table[V], cursor: bytes) -> tuple[list[tuple[bytes, V]], bytes]:
     page = list(islice(batch.scan(table, b"", cursor), ENTRIES_PER_SLICE))
     return page, page[-1][0] + b"\0" if len(page) == ENTRIES_PER_SLICE else b""

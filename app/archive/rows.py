@@ -81,6 +81,6 @@ class Rows:
 def _event_in(record: Record) -> Any:
     try:
         event = _decode(record.value or b"")
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return None  # The topic is public, and someone else has written to it.
     return event if 1970 < event.at.year < 9999 else None

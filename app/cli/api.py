@@ -34,7 +34,7 @@ class Api:
         try:
             parts = urlsplit(environ.get("BELFRY_URL", "").strip() or DEFAULT_URL)
             self._connect = _CONNECTIONS[parts.scheme]
-        except (ValueError, KeyError):
+        except ValueError, KeyError:
             raise BelfryError(f"BELFRY_URL must be a URL such as {DEFAULT_URL}") from None
         if not parts.hostname or "@" in parts.netloc:
             raise BelfryError("BELFRY_URL must name a host, with no user or password")
@@ -72,7 +72,7 @@ class Api:
             return f"{self.url} needs an API key. Set BELFRY_API_KEY."
         try:
             detail = f": {parse_json(reply)['detail']}"
-        except (Invalid, KeyError, TypeError):
+        except Invalid, KeyError, TypeError:
             detail = ""  # A proxy's page, perhaps.
         if status == 403:
             return f"The key in BELFRY_API_KEY is not allowed to do this{detail}"

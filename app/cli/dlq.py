@@ -55,7 +55,7 @@ def dlq() -> None:
 @click.option("--json", "as_json", is_flag=True, help="Print each whole letter as a line of JSON.")
 @with_settings
 @_with_filter
-def list_letters(settings: Settings, wanted: "Filter", limit: int | None, as_json: bool) -> None:
+def list_letters(settings: Settings, wanted: Filter, limit: int | None, as_json: bool) -> None:
     """Show what could not go on, and why."""
     import asyncio
 
@@ -80,7 +80,7 @@ def list_letters(settings: Settings, wanted: "Filter", limit: int | None, as_jso
 @click.option("--dry-run", is_flag=True, help="Only count what would be replayed.")
 @with_settings
 @_with_filter
-def replay(settings: Settings, wanted: "Filter", rate: float, dry_run: bool) -> None:
+def replay(settings: Settings, wanted: Filter, rate: float, dry_run: bool) -> None:
     """Send dead letters round again. Consent is checked afresh, and no letter goes twice."""
     import asyncio
 

@@ -56,7 +56,7 @@ def explain(
         raise SystemExit(1)
 
 
-async def _by_id(get: "Get", text: str) -> tuple[str, bool]:
+async def _by_id(get: Get, text: str) -> tuple[str, bool]:
     from app.explain.lookup import as_id, notification
     from app.explain.text import story_text
 
@@ -69,7 +69,7 @@ async def _by_id(get: "Get", text: str) -> tuple[str, bool]:
     return f"No notification of the last 30 days has the id {notification_id}.", False
 
 
-async def _search(get: "Get", user: str, address: str, key: str, limit: int) -> tuple[str, bool]:
+async def _search(get: Get, user: str, address: str, key: str, limit: int) -> tuple[str, bool]:
     from app.explain import lookup
     from app.explain.text import finding_text
 

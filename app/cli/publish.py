@@ -75,9 +75,7 @@ def users(settings: Settings, file: FileOptions, dry_run: bool) -> None:
     _publish(settings, user_kind(), file, dry_run)
 
 
-def _publish(
-    settings: Settings, kind: "MessageKind[Any]", file: FileOptions, dry_run: bool
-) -> None:
+def _publish(settings: Settings, kind: MessageKind[Any], file: FileOptions, dry_run: bool) -> None:
     from app.files.publishing import preview_file, publish_file
 
     if dry_run:

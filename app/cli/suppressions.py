@@ -42,7 +42,7 @@ def lift(address: str) -> None:
         click.echo("The provider or carrier may go on blocking it until its owner replies START.")
 
 
-def _look_up(address: str) -> "Address":
+def _look_up(address: str) -> Address:
     import msgspec
 
     from app.cli.api import Api

@@ -48,7 +48,7 @@ def preview(
     pairs: tuple[str, ...],
     locale: str,
     timezone: str,
-    channel: "Channel | None",
+    channel: Channel | None,
 ) -> None:
     """Render a template: a file, an ID in a directory, or the id of a built-in one.
 
@@ -81,7 +81,7 @@ def push(directory: Path) -> None:
         click.echo(f"Pushed {compiled.id} {reply['version']}")
 
 
-def _load(directory: Path) -> "list[CompiledTemplate]":
+def _load(directory: Path) -> list[CompiledTemplate]:
     from app.templates import load_directory
 
     try:

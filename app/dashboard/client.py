@@ -33,7 +33,7 @@ class Client:
             target = URL(url + path, encoded=True)
             async with self._session.get(target, allow_redirects=False) as reply:
                 status, document = reply.status, msgspec.json.decode(await reply.read())
-        except (aiohttp.ClientError, TimeoutError, msgspec.DecodeError):
+        except aiohttp.ClientError, TimeoutError, msgspec.DecodeError:
             raise Unavailable(f"The worker at {url} does not answer") from None
         if status == 400:
             raise Invalid(document["detail"])

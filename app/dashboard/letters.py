@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing, suppress
 from time import monotonic
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -16,8 +16,6 @@ from schemas.dead_letters import DeadLetter
 from schemas.errors import BelfryError
 from schemas.settings import Settings
 from schemas.topics import DEAD_LETTERS
-
-T = TypeVar("T")
 
 _FRESH_S = 3
 _OFFSETS_READ = 1000
@@ -35,7 +33,7 @@ class Shelf(NamedTuple):
         return len(self.latest) + self.unread_offsets
 
 
-class _Remembered(Generic[T]):
+class _Remembered[T]:
     """The answer to a question, or None while Kafka gives none in time."""
 
     def __init__(self, ask: Callable[[Settings], Awaitable[T]], timeout_s: float) -> None:

@@ -4,16 +4,13 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from math import ceil
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from agents.status.metrics import LATENCY_BOUNDS_S, SLOT_MS, SLOTS
 from app.dashboard.figures import Chart, chart, p99_s
 from app.stats import Flow, ProviderState, Queue, Series, Stats, added
 from schemas.engagement import key_parts
 from schemas.times import MINUTE_MS
-
-T = TypeVar("T")
-K = TypeVar("K", bound=Hashable)
 
 _SLOTS_IN_A_RATE = 3
 _SLOTS_A_MINUTE = MINUTE_MS // SLOT_MS
@@ -111,7 +108,7 @@ def _charted(all_series: Iterable[Series], now: int) -> range:
     return range(now - min(minutes * _SLOTS_A_MINUTE, SLOTS), now)
 
 
-def _grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
+def _grouped[T, K: Hashable](items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
     groups = defaultdict[K, list[T]](list)
     for item in items:
         groups[key(item)].append(item)

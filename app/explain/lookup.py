@@ -6,7 +6,7 @@ Addresses are masked here, so nothing that this module returns holds a whole one
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import quote, urlencode
 
 import msgspec
@@ -19,8 +19,6 @@ from schemas.errors import Invalid
 from schemas.ids import ID_LENGTH, is_id
 from schemas.status import NotificationStatus, StatusEvent
 from schemas.users import Device, Preferences
-
-T = TypeVar("T")
 
 Get = Callable[[str], Awaitable[Any]]
 """The parsed JSON at a path of the API, or None if that answers 404."""
@@ -152,7 +150,7 @@ async def _stories(get: Get, page: _Page) -> list[Story]:
     return [story for story in stories if story]
 
 
-async def _read(get: Get, path: str, kind: type[T]) -> T | None:
+async def _read[T](get: Get, path: str, kind: type[T]) -> T | None:
     document = await get(path)
     return None if document is None else msgspec.convert(document, kind)
 

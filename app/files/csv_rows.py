@@ -26,7 +26,7 @@ class Header(NamedTuple):
     binding: Binding
 
     @classmethod
-    def of(cls, number: int, delimiter: str, cells: list[str], field_map: FieldMap) -> "Header":
+    def of(cls, number: int, delimiter: str, cells: list[str], field_map: FieldMap) -> Header:
         # Joined files leave a byte-order mark before each header.
         names = [cell.strip().lstrip("\ufeff") for cell in cells]
         while names and not names[-1]:

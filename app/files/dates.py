@@ -34,7 +34,7 @@ class TimeReader:
         try:
             at = _parse(text, self._day_first)
             return at.astimezone(UTC) if at.tzinfo else at.replace(tzinfo=UTC)
-        except (ValueError, ArithmeticError):
+        except ValueError, ArithmeticError:
             raise Invalid(
                 f"{shown(text)} is not a time; write it like {_EXAMPLE}, "
                 "or as epoch seconds or milliseconds with every digit"

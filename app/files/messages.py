@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import msgspec
 
@@ -17,11 +17,9 @@ from schemas.errors import Invalid
 from schemas.topics import Topic
 from schemas.wire import MAX_NESTING
 
-T = TypeVar("T", bound=msgspec.Struct)
-
 
 @dataclass(frozen=True)
-class MessageKind(Generic[T]):
+class MessageKind[T: msgspec.Struct]:
     """All that this package needs to know about a type of message."""
 
     struct: type[T]
@@ -42,7 +40,7 @@ class MessageKind(Generic[T]):
     """Given the columns that fill no field, what `complete` had no use for either."""
 
 
-def read_messages(
+def read_messages[T: msgspec.Struct](
     source: Source, kind: MessageKind[T], options: FileOptions, note: Callable[[str], None]
 ) -> Iterator[tuple[T, bytes] | BadRow]:
     """Each row as a message and its bytes, or what is wrong with it. `note` hears of skips."""

@@ -1,8 +1,9 @@
 """What `belfry publish` does, for any type of message."""
 
 import click
+import msgspec
 
-from app.files.messages import MessageKind, T
+from app.files.messages import MessageKind
 from app.files.options import FileOptions
 from app.files.reading import Reading, progress_on_stderr
 from app.files.sending import open_sender
@@ -14,7 +15,9 @@ from schemas.settings import Settings
 MESSAGES_PREVIEWED = 5
 
 
-def publish_file(settings: Settings, kind: MessageKind[T], file: FileOptions) -> None:
+def publish_file[T: msgspec.Struct](
+    settings: Settings, kind: MessageKind[T], file: FileOptions
+) -> None:
     with open_source(file.name) as source, open_sender(settings) as sender:
         source.before_wait = sender.flush
         try:
@@ -39,7 +42,7 @@ def publish_file(settings: Settings, kind: MessageKind[T], file: FileOptions) ->
     reading.fail_if_any_bad()
 
 
-def preview_file(kind: MessageKind[T], file: FileOptions) -> None:
+def preview_file[T: msgspec.Struct](kind: MessageKind[T], file: FileOptions) -> None:
     with open_source(file.name) as source, progress_on_stderr() as progress:
         reading = Reading(source, kind, file, progress)
         first = [raw for _, raw in reading if reading.good <= MESSAGES_PREVIEWED]

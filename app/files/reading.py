@@ -1,12 +1,12 @@
 """Reads a file for a command: shows progress, reports bad rows and counts the good ones."""
 
 from collections.abc import Iterator
-from typing import Generic
 
+import msgspec
 from rich.console import Console
 from rich.progress import Progress
 
-from app.files.messages import MessageKind, T, read_messages
+from app.files.messages import MessageKind, read_messages
 from app.files.options import FileOptions
 from app.files.source import BadRow, Source
 from app.words import counted
@@ -25,7 +25,7 @@ def progress_on_stderr() -> Progress:
     )
 
 
-class Reading(Generic[T]):
+class Reading[T: msgspec.Struct]:
     """One pass over a file, yielding each good row's message and bytes."""
 
     def __init__(

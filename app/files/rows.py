@@ -22,7 +22,7 @@ class Step(NamedTuple):
     read: Callable[[Any], Any]
 
     @classmethod
-    def constant(cls, path: tuple[str, ...], value: Any) -> "Step":
+    def constant(cls, path: tuple[str, ...], value: Any) -> Step:
         if isinstance(value, dict):  # Later steps may add keys to it.
             return cls(path, None, lambda _: deepcopy(value))
         return cls(path, None, lambda _: value)

@@ -28,7 +28,7 @@ async def read_body(request: web.Request, max_bytes: int, timeout: Duration) -> 
             body = bytes(gathered)
     except TimeoutError:
         raise BodyTooSlow(f"The body took more than {timeout} to arrive") from None
-    except (web.RequestPayloadError, HttpProcessingError, ConnectionError):
+    except web.RequestPayloadError, HttpProcessingError, ConnectionError:
         raise Invalid("The body is cut short, or not encoded as its headers say") from None
     _check_size(len(body), max_bytes)
     if encoding := request.headers.get("Content-Encoding"):

@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
-from typing import TypeVar
 
 import aiohttp
 import msgspec
@@ -11,8 +10,6 @@ from aiohttp import web
 from yarl import URL
 
 from schemas.errors import Unavailable
-
-T = TypeVar("T")
 
 FORWARDED = "Belfry-Forwarded"
 EVENT_STREAM = "text/event-stream"
@@ -60,7 +57,7 @@ class Peers:
                 self._streams.remove(reply)
             return stream
 
-    async def fetch(self, request: web.Request, url: str, kind: type[T], body: bytes = b"") -> T:
+    async def fetch[T](self, request: web.Request, url: str, kind: type[T], body: bytes = b"") -> T:
         """The same, for an answer to be merged with others."""
         async with self._ask(request, url, body) as reply:
             _insist(reply, url)
@@ -92,7 +89,7 @@ class Peers:
                 if reply.status == 503:
                     raise Unavailable("The partition is moving")
                 yield reply
-        except (aiohttp.ClientError, TimeoutError):
+        except aiohttp.ClientError, TimeoutError:
             raise Unavailable(f"The worker at {url} does not answer") from None
 
 

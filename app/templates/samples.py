@@ -21,10 +21,10 @@ class _Shape:
         self.entry: _Shape | None = None
         self.example: object = None
 
-    def key(self, name: str) -> "_Shape":
+    def key(self, name: str) -> _Shape:
         return self.keys.setdefault(name, _Shape())
 
-    def each(self) -> "_Shape":
+    def each(self) -> _Shape:
         self.entry = self.entry or _Shape()
         return self.entry
 

@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from pathlib import Path
-from typing import Generic, TypeVar
 
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes
@@ -12,8 +11,6 @@ from cryptography.hazmat.primitives.serialization import load_pem_private_key
 from agents.providers.base import DeliveryError, RetryLater
 from schemas.errors import Invalid
 from schemas.times import now_ms
-
-T = TypeVar("T")
 
 
 def read_key_file(path: str, setting: str) -> str:
@@ -29,11 +26,11 @@ def read_key_file(path: str, setting: str) -> str:
 def private_key(pem: str, setting: str) -> PrivateKeyTypes:
     try:
         return load_pem_private_key(pem.encode(), password=None)
-    except (ValueError, TypeError, UnsupportedAlgorithm):
+    except ValueError, TypeError, UnsupportedAlgorithm:
         raise Invalid("the file holds no unencrypted private key in PEM form", setting) from None
 
 
-class Renewed(Generic[T]):
+class Renewed[T]:
     """A credential that is fetched once, however many sends are waiting for it."""
 
     def __init__(self, fetch: Callable[[], Awaitable[tuple[T, int]]]) -> None:

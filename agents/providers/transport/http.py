@@ -84,7 +84,7 @@ class HttpClient:
             raise RetryLater("connect_failed") from None
         except TimeoutError:
             raise InDoubt("timeout") from None
-        except (aiohttp.ClientError, OSError):
+        except aiohttp.ClientError, OSError:
             raise InDoubt("connection_lost") from None
 
     async def close(self) -> None:

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Mapping
 from email.utils import parsedate_to_datetime
-from typing import TypeVar
 
 import msgspec
 from msgspec import Struct
@@ -18,7 +17,6 @@ from agents.providers.base import (
 )
 from schemas.times import HOUR_MS, SECOND_MS, epoch_ms, now_ms
 
-T = TypeVar("T")
 ErrorClasses = Mapping[str, type[DeliveryError]]
 
 # One wrong header must not stop a provider for days.
@@ -47,7 +45,7 @@ class Reply(Struct, gc=False):
     def ok(self) -> bool:
         return 200 <= self.status < 300
 
-    def read(self, kind: type[T]) -> T | None:
+    def read[T](self, kind: type[T]) -> T | None:
         """The JSON body, or None if something else answered, such as a proxy's error page."""
         try:
             return msgspec.json.decode(self.body, type=kind)
@@ -83,7 +81,7 @@ def retry_after_ms(header: str, at_ms: int) -> int | None:
             wait_ms = int(header) * SECOND_MS
         else:
             wait_ms = epoch_ms(parsedate_to_datetime(header)) - at_ms
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         return None
     return min(max(wait_ms, 0), _LONGEST_WAIT_MS)
 

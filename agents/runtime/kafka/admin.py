@@ -64,7 +64,7 @@ async def _create_replicated(
 
 
 async def _warn_of_single_copies(cluster: Cluster, names: list[str]) -> None:
-    wanted = [((0, 0), name, compat.NO_TAGS) for name in names]
+    wanted = [((0, 0), name) for name in names]
     reply = await cluster.send(None, compat.MetadataRequest(wanted, False, False, False))
     single = [
         name

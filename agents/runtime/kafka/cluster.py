@@ -4,7 +4,7 @@ import asyncio
 from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from aiokafka import errors
 
@@ -12,8 +12,6 @@ from agents.runtime.kafka import compat
 from agents.runtime.kafka.security import client_options
 from agents.runtime.topic_holds import Access
 from schemas.settings import KafkaSettings
-
-V = TypeVar("V")
 
 REQUEST_TIMEOUT_MS = 10_000
 EARLIEST, LATEST = -2, -1
@@ -88,7 +86,7 @@ def check(code: int, subject: object, access: Access | None = None) -> None:
         raise Refused(code, subject)
 
 
-def by_topic(rows: Mapping[TopicPartition, V]) -> list[tuple[str, list[V]]]:
+def by_topic[V](rows: Mapping[TopicPartition, V]) -> list[tuple[str, list[V]]]:
     """Nest rows as Kafka's requests do."""
     nested: defaultdict[str, list[V]] = defaultdict(list)
     for tp, row in rows.items():
@@ -96,7 +94,7 @@ def by_topic(rows: Mapping[TopicPartition, V]) -> list[tuple[str, list[V]]]:
     return list(nested.items())
 
 
-async def retry_until_ready(call: Callable[[], Awaitable[V]], *also_on: int) -> V:
+async def retry_until_ready[V](call: Callable[[], Awaitable[V]], *also_on: int) -> V:
     """Repeat a call while the broker says that it is not ready, or gives a code in `also_on`."""
     delay = 0.001
     while True:
@@ -117,7 +115,7 @@ class Cluster:
 
     @classmethod
     @asynccontextmanager
-    async def connect(cls, settings: KafkaSettings) -> AsyncIterator["Cluster"]:
+    async def connect(cls, settings: KafkaSettings) -> AsyncIterator[Cluster]:
         client = compat.AIOKafkaClient(
             **client_options(settings), request_timeout_ms=REQUEST_TIMEOUT_MS
         )
@@ -141,7 +139,7 @@ class Cluster:
         Raises:
             TopicRefused: for one that we may not describe, unless `skip_denied`.
         """
-        wanted = [((0, 0), name, compat.NO_TAGS) for name in topics]
+        wanted = [((0, 0), name) for name in topics]
         reply = await self.send(None, compat.MetadataRequest(wanted, False, False, False))
         self.id, found = reply.cluster_id, {}
         for code, topic, (high, low), _, partitions, *_ in reply.topics:
@@ -154,15 +152,15 @@ class Cluster:
 
     async def rights(self, topics: Iterable[str]) -> dict[str, set[Access]]:
         """What the ACLs let us do with each topic, where the broker says."""
-        wanted = [((0, 0), name, compat.NO_TAGS) for name in topics]
+        wanted = [((0, 0), name) for name in topics]
         reply = await self.send(None, compat.MetadataRequest(wanted, False, False, True))
         return {
             topic: {access for access, bit in _OPERATIONS.items() if allowed >> bit & 1}
-            for code, topic, _, _, _, allowed, _ in reply.topics
+            for code, topic, _, _, _, allowed in reply.topics
             if not code and allowed >= 0
         }
 
-    def by_leader(self, rows: Mapping[TopicPartition, V]) -> dict[int, dict[TopicPartition, V]]:
+    def by_leader[V](self, rows: Mapping[TopicPartition, V]) -> dict[int, dict[TopicPartition, V]]:
         split: defaultdict[int, dict[TopicPartition, V]] = defaultdict(dict)
         for tp, row in rows.items():
             leader = self._leaders.get(tp, -1)
@@ -200,16 +198,15 @@ class Cluster:
 
         If `stable`, it answers once no transaction could still move them.
         """
-        numbers = by_topic({tp: tp.partition for tp in tps})
-        topics = [(*row, compat.NO_TAGS) for row in numbers]
+        topics = by_topic({tp: tp.partition for tp in tps})
 
         async def ask() -> dict[TopicPartition, tuple[int, str]]:
             node = await self.coordinator(compat.CoordinationType.GROUP, group)
             reply = await self.send(node, compat.StableOffsetsRequest(group, topics, stable))
             check(reply.error_code, group)
             found = {}
-            for topic, partitions, _ in reply.topics:
-                for partition, offset, _, metadata, code, _ in partitions:
+            for topic, partitions in reply.topics:
+                for partition, offset, _, metadata, code in partitions:
                     check(code, topic)
                     found[TopicPartition(topic, partition)] = offset, metadata or ""
             return found

@@ -34,7 +34,6 @@ from aiokafka.protocol.types import (
     Int64,
     Schema,
     String,
-    TaggedFields,
 )
 from aiokafka.record.default_records import DefaultRecordBatchBuilder
 from aiokafka.record.memory_records import MemoryRecords
@@ -63,14 +62,12 @@ __all__ = [
     "StableOffsetsRequest",
 ]
 
-NO_TAGS: dict[int, bytes] = {}
-
-_TEXT, _TAGS = CompactString("utf-8"), ("tags", TaggedFields)
+_TEXT = CompactString("utf-8")
 
 
 def _topics_of(*partition_fields: Any) -> Any:
-    partitions = CompactArray(*partition_fields, _TAGS)
-    return CompactArray(("name", _TEXT), ("partitions", partitions), _TAGS)
+    partitions = CompactArray(*partition_fields, tagged_fields=())
+    return CompactArray(("name", _TEXT), ("partitions", partitions), tagged_fields=())
 
 
 def _one_version(struct: Any) -> Any:
@@ -80,7 +77,7 @@ def _one_version(struct: Any) -> Any:
         API_KEY = struct.API_KEY
 
         def __init__(self, *fields: Any) -> None:
-            self._fields = (*fields, {}) if struct.FLEXIBLE_VERSION else fields
+            self._fields = fields
 
         def build(self, chosen: Any) -> Any:
             return chosen(*self._fields)
@@ -90,8 +87,8 @@ def _one_version(struct: Any) -> Any:
 
 def _flexible(key: int, version: int, request: list[Any], response: list[Any]) -> Any:
     api = {"API_KEY": key, "API_VERSION": version}
-    reply = type("Reply", (Response,), {**api, "SCHEMA": Schema(*response, _TAGS)})
-    fields = {"FLEXIBLE_VERSION": True, "RESPONSE_TYPE": reply, "SCHEMA": Schema(*request, _TAGS)}
+    reply = type("Reply", (Response,), {**api, "SCHEMA": Schema(*response, tagged_fields=())})
+    fields = {"RESPONSE_TYPE": reply, "SCHEMA": Schema(*request, tagged_fields=())}
     return _one_version(type("Flexible", (RequestStruct,), api | fields))
 
 
@@ -119,7 +116,10 @@ StableOffsetsRequest = _flexible(
     7,
     [
         ("group", _TEXT),
-        ("topics", CompactArray(("name", _TEXT), ("partitions", CompactArray(Int32)), _TAGS)),
+        (
+            "topics",
+            CompactArray(("name", _TEXT), ("partitions", CompactArray(Int32)), tagged_fields=()),
+        ),
         ("require_stable", Boolean),
     ],
     [
@@ -135,7 +135,7 @@ MetadataRequest = _flexible(
     3,
     10,
     [
-        ("topics", CompactArray(_TOPIC_ID, ("name", _TEXT), _TAGS)),
+        ("topics", CompactArray(_TOPIC_ID, ("name", _TEXT), tagged_fields=())),
         ("create", Boolean),
         ("cluster_rights", Boolean),
         ("topic_rights", Boolean),
@@ -144,7 +144,9 @@ MetadataRequest = _flexible(
         ("throttle_ms", Int32),
         (
             "brokers",
-            CompactArray(("id", Int32), ("host", _TEXT), ("port", Int32), ("rack", _TEXT), _TAGS),
+            CompactArray(
+                ("id", Int32), ("host", _TEXT), ("port", Int32), ("rack", _TEXT), tagged_fields=()
+            ),
         ),
         ("cluster_id", _TEXT),
         ("controller_id", Int32),
@@ -165,11 +167,11 @@ MetadataRequest = _flexible(
                         ("replicas", _NODES),
                         ("in_sync", _NODES),
                         ("offline", _NODES),
-                        _TAGS,
+                        tagged_fields=(),
                     ),
                 ),
                 ("rights", Int32),
-                _TAGS,
+                tagged_fields=(),
             ),
         ),
         ("rights", Int32),
@@ -205,7 +207,7 @@ def request_rejoin(consumer: Any) -> None:
     consumer._coordinator.request_rejoin()
 
 
-def coordination_task(consumer: Any) -> "asyncio.Task[None]":
+def coordination_task(consumer: Any) -> asyncio.Task[None]:
     """If this ends, the consumer is out of the group for good, and may never say so."""
     task: asyncio.Task[None] = consumer._coordinator._coordination_task
     return task

@@ -24,7 +24,7 @@ async def extent(cluster: Cluster, topic: str) -> dict[TopicPartition, range]:
 
 async def read(
     cluster: Cluster, wanted: Mapping[TopicPartition, range]
-) -> AsyncGenerator[tuple[TopicPartition, list[Record], int], None]:
+) -> AsyncGenerator[tuple[TopicPartition, list[Record], int]]:
     """Runs of records, each with the offset that follows it. Use it inside `aclosing`."""
     fetched = asyncio.Event()
     cursors = [Cursor(tp, span.start, fetched.set) for tp, span in wanted.items() if span]

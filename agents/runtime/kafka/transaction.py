@@ -13,7 +13,6 @@ from agents.runtime.kafka.cluster import (
     check,
     retry_until_ready,
 )
-from agents.runtime.kafka.compat import NO_TAGS
 from agents.runtime.kafka.produce import Producer, produce
 
 # Given for every other partition, when one is refused.
@@ -39,7 +38,7 @@ class Transactions:
         self._group_node = group_node
 
     @classmethod
-    async def open(cls, cluster: Cluster, name: str, group: str, timeout_ms: int) -> "Transactions":
+    async def open(cls, cluster: Cluster, name: str, group: str, timeout_ms: int) -> Transactions:
         async def register() -> tuple[Producer, int]:
             node = await cluster.coordinator(compat.CoordinationType.TRANSACTION, name)
             reply = await cluster.send(node, compat.InitProducerIdRequest(name, timeout_ms))
@@ -92,9 +91,7 @@ class Transactions:
         self, member: Member, offsets: Mapping[TopicPartition, tuple[int, str]]
     ) -> None:
         name, producer_id, epoch = self._identity
-        rows = by_topic(
-            {p: (p.partition, at, -1, text, NO_TAGS) for p, (at, text) in offsets.items()}
-        )
+        rows = by_topic({p: (p.partition, at, -1, text) for p, (at, text) in offsets.items()})
         request = compat.FencedCommitRequest(
             name,
             member.group,
@@ -103,10 +100,10 @@ class Transactions:
             member.generation,
             member.id,
             None,
-            [(*row, NO_TAGS) for row in rows],
+            rows,
         )
-        for topic, partitions, _ in (await self._cluster.send(self._group_node, request)).topics:
-            for _, code, _ in partitions:
+        for topic, partitions in (await self._cluster.send(self._group_node, request)).topics:
+            for _, code in partitions:
                 check(code, topic, "read")
 
     async def _end(self) -> None:
