@@ -1,8 +1,11 @@
 """What a message says, and the ways that it can travel."""
 
-from typing import Literal
+from collections.abc import Iterable
+from typing import Literal, get_args
 
 from msgspec import Struct
+
+from schemas.errors import Invalid
 
 Channel = Literal["push", "sms", "email", "inbox"]
 Platform = Literal["ios", "android"]
@@ -19,3 +22,9 @@ class Content(Struct, gc=False, omit_defaults=True):
     html: str | None = None
     url: str | None = None
     data: dict[str, str] | None = None
+
+
+def check_channels(names: Iterable[str], field: str = "channels") -> None:
+    """Refuse a name that is no channel's."""
+    if not set(names) <= set(get_args(Channel)):
+        raise Invalid(f"must be among {', '.join(get_args(Channel))}", field)

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct, field, json
 
 from schemas.addresses import clean_email, clean_locale, clean_phone, clean_zone, fingerprint
-from schemas.content import Channel, Priority
+from schemas.content import Channel, Priority, check_channels
 from schemas.errors import Invalid
 from schemas.times import Time
 from schemas.topics import NOTIFICATIONS_MARKETING, NOTIFICATIONS_TRANSACTIONAL, Topic
@@ -57,6 +57,8 @@ def decode_requests(raws: list[bytes]) -> list[Request]:
     for request, raw in zip(requests, raws, strict=True):
         if request.to:
             _clean(request, request.to)
+        if request.channels:
+            check_channels(request.channels)
         if not request.user_id:
             raise Invalid("is required", "userId")
         check_nesting(request.variables, "variables", raw)

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct, field
 
 from schemas.addresses import clean_email, clean_locale, clean_phone, clean_token, clean_zone
-from schemas.content import Channel, Platform
+from schemas.content import Channel, Platform, check_channels
 from schemas.errors import Invalid
 from schemas.times import Time, epoch_ms
 from schemas.wire import Decoder, Id
@@ -84,6 +84,8 @@ def decode_update(raw: bytes) -> UserUpdate:
     update.phone = clean_phone(update.phone) if update.phone else None
     update.locale = clean_locale(update.locale) if update.locale else None
     update.timezone = clean_zone(update.timezone) if update.timezone else None
+    if update.channels:
+        check_channels(update.channels)
     if update.categories:
         update.categories = {category_name(name): on for name, on in update.categories.items()}
     if hours := update.quiet_hours:
