@@ -65,7 +65,8 @@ metadata:
 spec:
   serviceName: belfry-workers
   replicas: 3
-  podManagementPolicy: Parallel
+  # With Parallel, Kubernetes 1.30 to 1.34 ignores minReadySeconds in a rollout.
+  podManagementPolicy: OrderedReady
   # Time for a restarted worker's copies to catch up before the next one stops.
   minReadySeconds: 30
   selector:

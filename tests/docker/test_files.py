@@ -92,6 +92,11 @@ def test_a_pod_has_time_to_finish_its_calls(pod_settings):
     assert POD["terminationGracePeriodSeconds"] >= pause_s + needed_grace_s(pod_settings)
 
 
+def test_a_rollout_waits_for_each_workers_standbys():
+    spec = OBJECTS["StatefulSet"]["spec"]
+    assert spec["podManagementPolicy"] == "OrderedReady" and spec["minReadySeconds"] > 0
+
+
 def test_the_probes_ask_for_routes_that_exist(pod_settings):
     probed = {CONTAINER[name]["httpGet"]["path"] for name in CONTAINER if name.endswith("Probe")}
     assert len(probed) == 2
