@@ -1,33 +1,23 @@
 """Email through any SMTP relay."""
 
 import asyncio
-import re
 import ssl
 from collections.abc import AsyncIterator
 from contextlib import ExitStack, asynccontextmanager
 from time import monotonic
 
-from aiosmtplib import (
-    SMTP,
-    SMTPDataError,
-    SMTPException,
-    SMTPRecipientRefused,
-    SMTPResponseException,
-)
+from aiosmtplib import SMTP, SMTPException, SMTPResponseException
 
 from agents.providers.base import (
-    AddressBusy,
     BadCredentials,
-    DeadAddress,
     DeliveryError,
     InDoubt,
     Message,
     Provider,
     RetryLater,
-    Throttled,
-    Undeliverable,
 )
 from agents.providers.mime import Composer, mailbox
+from agents.providers.smtp_replies import classify_reply
 from schemas.errors import Invalid
 from schemas.providers import SmtpSettings
 from schemas.times import SECOND_MS
@@ -35,15 +25,6 @@ from schemas.times import SECOND_MS
 _PORTS = {"starttls": 587, "implicit": 465, "none": 25}
 # A firewall may forget an idle connection without telling either end.
 _KEEP_IDLE_S = 30
-
-_STATUS = re.compile(r"[45]\.\d{1,3}\.\d{1,3}\b", re.ASCII)
-_NO_SUCH_MAILBOX = {"5.1.1", "5.1.2", "5.1.6", "5.1.10"}
-# Servers often keep their objections to the sender until they have heard the recipient.
-_BLAMES_US = re.compile(
-    r"^5\.1\.[78]\b|relay(ing)? (access )?(denied|not permitted)|unable to relay"
-    r"|(sender address|client host) rejected|address is not verified",
-    re.IGNORECASE,
-)
 
 
 class Smtp(Provider):
@@ -88,7 +69,7 @@ class Smtp(Provider):
                 written = True
                 await smtp.data(mail)
         except (SMTPException, OSError) as error:
-            raise _classify(error, written) from None
+            raise _classify(error, written, recipient) from None
         return self._composer.message_id(message)
 
     async def check(self) -> str:
@@ -139,9 +120,9 @@ class Smtp(Provider):
         )
 
 
-def _classify(error: Exception, written: bool) -> DeliveryError:
+def _classify(error: Exception, written: bool, recipient: str = "") -> DeliveryError:
     if isinstance(error, SMTPResponseException) and error.code >= 400:
-        return _refusal(error)
+        return classify_reply(error, recipient)
     if written:
         return InDoubt("timeout" if isinstance(error, TimeoutError) else "connection_lost")
     if isinstance(error, ssl.SSLError) or isinstance(error.__cause__, ssl.SSLError):
@@ -151,19 +132,3 @@ def _classify(error: Exception, written: bool) -> DeliveryError:
             "connect_timeout" if isinstance(error, TimeoutError) else "connect_failed"
         )
     return BadCredentials("starttls_or_auth_not_offered")
-
-
-def _refusal(reply: SMTPResponseException) -> DeliveryError:
-    status = found[0] if (found := _STATUS.match(reply.message)) else ""
-    code = f"{reply.code} {status}".strip()
-    of_recipient = isinstance(reply, SMTPRecipientRefused)
-    if reply.code < 500:
-        if of_recipient and (reply.code == 450 or status.startswith(("4.1.", "4.2."))):
-            return AddressBusy(code)
-        return (
-            Throttled(code) if reply.code == 421 or status.startswith("4.7.") else RetryLater(code)
-        )
-    of_message = of_recipient or isinstance(reply, SMTPDataError)
-    if not of_message or reply.code in (530, 534, 535) or _BLAMES_US.search(reply.message):
-        return BadCredentials(code)
-    return DeadAddress(code) if of_recipient and status in _NO_SUCH_MAILBOX else Undeliverable(code)
