@@ -2,7 +2,6 @@
 
 from base64 import b64encode
 from datetime import datetime
-from email.utils import parseaddr
 from typing import Literal
 
 import orjson
@@ -23,7 +22,7 @@ from agents.providers.base import (
     Webhook,
 )
 from agents.providers.labels import attempt_labels, report_for
-from agents.providers.mime import Composer, mailbox
+from agents.providers.mime import Composer, mailbox, split_address
 from agents.providers.subscription import Subscription
 from agents.providers.transport.aws import COMMON_CLASSES, AwsClient, aws_url
 from agents.providers.transport.http import JSON, endpoint
@@ -197,5 +196,5 @@ def _address_reports(event: _Event) -> list[AddressReport]:
 def _each(
     recipients: list[_Recipient], event: Literal["bounce", "complaint"], at: datetime | None
 ) -> list[AddressReport]:
-    addresses = (parseaddr(recipient.email_address)[1] for recipient in recipients)
+    addresses = (split_address(recipient.email_address)[1] for recipient in recipients)
     return [AddressReport(a, event, epoch_ms(at) if at else None) for a in addresses if a]

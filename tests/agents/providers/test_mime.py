@@ -1,6 +1,8 @@
 """The standard library's parser judges what we write."""
 
+import re
 from email import message_from_bytes, policy
+from email.header import decode_header, make_header
 
 import pytest
 from hypothesis import example, given
@@ -44,6 +46,34 @@ def test_any_text_stays_text(title, body, html):
 def test_a_subject_reads_as_it_was_written(title):
     mail = parse(compose(title=title))
     assert (mail["Subject"], mail["From"]) == (title, "Zoë's shop <no-reply@example.com>")
+
+
+@pytest.mark.parametrize(
+    ("written", "shown"),
+    [
+        *((name, name) for name in ["Acme, Inc.", "Acme: Alerts", "Acme (Billing)", "[Acme]; HQ"]),
+        *((name, name) for name in ['The "Acme" Shop', "Ana @ Acme", "I <3 Tea", "Müller, Zoë"]),
+        ('"Acme, \\"Inc.\\""', 'Acme, "Inc."'),
+        ("=?utf-8?q?Zo=C3=AB?=", "Zoë"),
+        ("", ""),
+    ],
+)
+def test_a_senders_name_is_shown_as_it_was_written(written, shown):
+    raw = Composer(f"{written} <no-reply@example.com>").compose(message(EMAIL), EMAIL)
+    (sender,) = parse(raw)["From"].addresses
+    assert (sender.display_name, sender.addr_spec) == (shown, "no-reply@example.com")
+
+
+@given(st.text("aé,Ж語🔔", max_size=300).map("Ж{}".format))
+@example("Служба уведомлений интернет-магазина «Пример», отдел доставки")
+def test_encoded_words_and_their_lines_keep_to_rfc_2047s_lengths(text):
+    composer = Composer(f"{text} <no-reply@example.com>")
+    raw = composer.compose(message(EMAIL, title=text), EMAIL)
+    assert max(len(line) for line in raw.split(b"\r\n") if b"=?" in line) <= 76
+    assert max(map(len, re.findall(rb"=\?\S+", raw))) <= 75
+    for sender in (message_from_bytes(raw)["From"], composer.sender):
+        assert str(make_header(decode_header(sender))) == f"{text} <no-reply@example.com>"
+    assert "\n" not in composer.sender  # SES takes it as a field.
 
 
 def test_every_attempt_has_the_same_message_id():
