@@ -43,16 +43,22 @@ class ApnsSettings(CommonSettings, frozen=True, kw_only=True, tag="apns"):
 class FcmSettings(CommonSettings, frozen=True, kw_only=True, tag="fcm"):
     channel: ClassVar[Channel] = "push"
 
-    service_account_file: Line
+    service_account_file: Line | None = None
+    """Without it, Google's Application Default Credentials are used."""
+    project_id: Annotated[str, Meta(pattern=r"^[A-Za-z0-9.:_-]+\Z")] | None = None
+    """The Firebase project, if it is not that of the credentials."""
 
 
 class TwilioSettings(CommonSettings, frozen=True, kw_only=True, tag="twilio"):
     channel: ClassVar[Channel] = "sms"
 
     account_sid: Word
-    auth_token: Secret
     sender: Line
     """A number, a short code, a name, or the SID of a Messaging Service."""
+    auth_token: Secret | None = None
+    """Verifies webhooks, and authenticates calls unless there is an API key."""
+    api_key_sid: Word | None = None
+    api_key_secret: Secret | None = None
     webhook_secret: Secret | None = None
     """For accounts whose webhooks are signed with a shared key, and not the auth token."""
 

@@ -1,9 +1,11 @@
 """Firebase Cloud Messaging, HTTP v1, for Android."""
 
+import asyncio
 from time import monotonic
 
 import orjson
 from msgspec import Struct, field
+from yarl import URL
 
 from agents.providers.base import (
     AddressBusy,
@@ -17,7 +19,7 @@ from agents.providers.base import (
 )
 from agents.providers.push import app_data, collapse_id, shown_text
 from agents.providers.transport.credentials import Renewed
-from agents.providers.transport.google import ServiceAccount
+from agents.providers.transport.google import Authorization, GoogleCredentials
 from agents.providers.transport.http import JSON, HttpClient, endpoint, within
 from agents.providers.transport.replies import ErrorClasses, Reply, accepted_as, refusal
 from schemas.providers import FcmSettings
@@ -35,14 +37,12 @@ _CLASSES: ErrorClasses = {
 
 class _Violation(Struct):
     field: str = ""
-    subject: str = ""
-    description: str = ""
 
 
 class _Detail(Struct, rename="camel"):
     error_code: str = ""
+    reason: str = ""  # Of an ErrorInfo.
     field_violations: list[_Violation] = []
-    violations: list[_Violation] = []  # Of a quota.
 
 
 class _Error(Struct):
@@ -61,9 +61,11 @@ class _Error(Struct):
 
     @property
     def blames_device(self) -> bool:
-        """One code covers the project's quota and a device's. Only the words tell them apart."""
-        quotas = (v.subject + v.description for d in self.details for v in d.violations)
-        return any("device" in text.lower() for text in (self.message, *quotas))
+        """Whether a 429 is one device's. Only the project's quota has `RATE_LIMIT_EXCEEDED`."""
+        of_project = any(detail.reason == "RATE_LIMIT_EXCEEDED" for detail in self.details)
+        return not of_project and (
+            self.reason == "QUOTA_EXCEEDED" or "device" in self.message.lower()
+        )
 
 
 class _Answer(Struct):
@@ -77,44 +79,46 @@ class Fcm(Provider):
     collapses = True
 
     def __init__(self, settings: FcmSettings, webhook_url: str | None) -> None:
-        self._account = ServiceAccount(settings.service_account_file)
-        self._url = endpoint(
-            settings.base_url or "https://fcm.googleapis.com",
-            f"/v1/projects/{self._account.project_id}/messages:send",
+        self._google = GoogleCredentials(settings)
+        self._projects_url = endpoint(
+            settings.base_url or "https://fcm.googleapis.com", "/v1/projects"
         )
         self._timeout_s = settings.timeout / SECOND_MS
         self._http = HttpClient()
-        self._headers = Renewed(self._authorise)
+        self._access = Renewed(self._authorise)
         self._project_works = False
 
     @property
     def unwritten(self) -> int:
-        return self._headers.waiting + self._http.unwritten
+        return self._access.waiting + self._http.unwritten
 
     async def send(self, message: Message) -> str:
         until = monotonic() + self._timeout_s
-        headers = await self._headers.get(self._timeout_s / 2)
+        url, (_, headers) = access = await self._access.get(self._timeout_s / 2)
         body = _request(message, now_ms())
-        reply = await self._http.call("POST", self._url, within(until - monotonic()), headers, body)
+        reply = await self._http.call("POST", url, within(until - monotonic()), headers, body)
         answer = reply.read(_Answer) or _Answer()
         if reply.ok:
             self._project_works = True
             return accepted_as(answer.name)
         if reply.status == 401:
-            self._headers.discard(headers)
+            self._access.discard(access)
         raise self._classify(reply, answer.error)
 
     async def check(self) -> str:
-        await self._account.fetch_token(self._http, self._timeout_s)
-        return f"Google issued a token for project {self._account.project_id}."
+        _, authorization = await self._access.get(self._timeout_s * 2)
+        return f"Google issued a token for project {authorization.project_id}."
 
     async def close(self) -> None:
-        self._headers.close()
+        self._access.close()
         await self._http.close()
 
-    async def _authorise(self) -> tuple[dict[str, str], int]:
-        token, keep_ms = await self._account.fetch_token(self._http, self._timeout_s)
-        return {"Authorization": f"Bearer {token}", "Content-Type": JSON}, keep_ms
+    async def _authorise(self) -> tuple[tuple[URL, Authorization], int]:
+        """The URL comes with the token, because default credentials also name the project."""
+        authorization, keep_ms = await asyncio.to_thread(self._google.fetch)
+        authorization.headers["Content-Type"] = JSON
+        url = self._projects_url / authorization.project_id / "messages:send"
+        return (url, authorization), keep_ms
 
     def _classify(self, reply: Reply, error: _Error) -> DeliveryError:
         if error.reason == "INVALID_ARGUMENT" and error.blames_token:
@@ -140,7 +144,8 @@ def _request(message: Message, at_ms: int) -> bytes:
     if message.silent:
         # Android shows nothing for data alone. The app finds what to update by its tag.
         data["tag"] = tag
-        android |= {"priority": "NORMAL", "collapse_key": tag}
+        # FCM stores four collapse keys for an offline device, so this could evict an alert.
+        android |= {"priority": "NORMAL", "collapse_key": tag, "ttl": "0s"}
     else:
         request["notification"] = shown_text(message)
         android |= {"priority": "HIGH", "notification": {"tag": tag}}

@@ -2,7 +2,6 @@
 
 import hmac
 from base64 import b64encode
-from typing import Literal
 from urllib.parse import parse_qsl, quote_plus, urlencode, urlsplit
 
 from msgspec import Struct
@@ -24,6 +23,7 @@ from agents.providers.base import (
     Unverified,
     Webhook,
 )
+from agents.providers.keywords import reply_intent
 from agents.providers.labels import attempt_labels, report_for
 from agents.providers.transport.http import FORM, HttpClient, endpoint, within
 from agents.providers.transport.replies import ErrorClasses, Reply, accepted_as, code_for, refusal
@@ -38,7 +38,8 @@ _RETRY_CALLBACK = "#rc=3&rp=ct,rt,5xx"
 _MOST_FIELDS = 500
 
 _CLASSES: ErrorClasses = {
-    **dict.fromkeys(["21211", "21614", "30006"], DeadAddress),
+    # Not 30006, "landline or unreachable carrier": another sender may well reach that carrier.
+    **dict.fromkeys(["21211", "21614", "21635"], DeadAddress),
     "21610": OptedOut,
     # A barred country, or a number that a trial account has not verified: others can be reached.
     **dict.fromkeys(["21408", "21608"], Undeliverable),
@@ -54,8 +55,6 @@ _PROGRESS: dict[str, Result] = {
     **dict.fromkeys(["delivered", "read"], "delivered"),
 }
 _FAILED = {"failed", "undelivered", "canceled"}
-_STOP_WORDS = {"STOP", "STOPALL", "UNSUBSCRIBE", "CANCEL", "END", "QUIT", "REVOKE", "OPTOUT"}
-_START_WORDS = {"START", "UNSTOP", "YES"}
 
 
 class _Answer(Struct):
@@ -71,19 +70,18 @@ class Twilio(Provider):
     channel = TwilioSettings.channel
 
     def __init__(self, settings: TwilioSettings, webhook_url: str | None) -> None:
-        self.sends_receipts = webhook_url is not None
-        self._token = _signing_key(settings.auth_token, "auth_token")
-        self._shared_key = settings.webhook_secret and _signing_key(
-            settings.webhook_secret, "webhook_secret"
-        )
+        self._token = _secret_bytes(settings.auth_token, "auth_token")
+        self._shared_key = _secret_bytes(settings.webhook_secret, "webhook_secret")
+        # An API key cannot verify a callback, so with nothing else none is asked for.
+        self.sends_receipts = bool(webhook_url and (self._token or self._shared_key))
+        self._uses_api_key = bool(settings.api_key_sid)
         self._webhook_urls = _with_and_without_port(webhook_url) if webhook_url else []
         base_url = settings.base_url or "https://api.twilio.com"
         account = f"/2010-04-01/Accounts/{settings.account_sid}"
         self._send_url = endpoint(base_url, f"{account}/Messages.json")
         self._account_url = endpoint(base_url, f"{account}.json")
-        login = f"{settings.account_sid}:".encode() + self._token
         self._headers = {
-            "Authorization": f"Basic {b64encode(login).decode()}",
+            "Authorization": f"Basic {b64encode(_login(settings)).decode()}",
             "Content-Type": FORM,
         }
         is_service = settings.sender.startswith("MG") and len(settings.sender) == 34
@@ -105,9 +103,15 @@ class Twilio(Provider):
         return accepted_as((reply.read(_Answer) or _Answer()).sid)
 
     async def check(self) -> str:
-        reply = await self._http.call("GET", self._account_url, self._timeout, self._headers)
+        # Only a Main API key may read the account.
+        url = self._send_url.with_query(PageSize=1) if self._uses_api_key else self._account_url
+        reply = await self._http.call("GET", url, self._timeout, self._headers)
         if not reply.ok:
             raise _classify(reply)
+        if self._uses_api_key:
+            unverified = " Without auth_token, no receipt or STOP reply can be verified."
+            can_verify = self._token or self._shared_key
+            return "Twilio accepted the API key." + ("" if can_verify else unverified)
         if not (account := reply.read(_Account)):
             raise BadCredentials("unreadable_reply")
         if account.status != "active":
@@ -147,7 +151,8 @@ class Twilio(Provider):
         signing = webhook.headers.get("X-Twilio-Webhooks-Signature-Settings", "")
         key = self._shared_key if signing else self._token
         if not self._webhook_urls or not key:
-            raise Unverified("Set http.public_url, and webhook_secret if Twilio uses a shared key")
+            needed = "webhook_secret" if signing else "auth_token"
+            raise Unverified(f"Set http.public_url and this provider's {needed}")
         try:
             fields = parse_qsl(webhook.body.decode(), True, max_num_fields=_MOST_FIELDS)
         except ValueError:
@@ -168,7 +173,21 @@ def _classify(reply: Reply) -> DeliveryError:
     return refusal(reply, str((reply.read(_Answer) or _Answer()).code or ""), _CLASSES)
 
 
-def _signing_key(secret: Secret, setting: str) -> bytes:
+def _login(settings: TwilioSettings) -> bytes:
+    """`user:password` for Basic authentication: the API key if there is one, or the account."""
+    secret = _secret_bytes(settings.api_key_secret, "api_key_secret")
+    if bool(settings.api_key_sid) != bool(secret):
+        raise Invalid("api_key_sid and api_key_secret go together", "api_key_secret")
+    if not settings.api_key_sid and settings.account_sid.startswith("SK"):
+        raise Invalid("is an API key's SID, which belongs in api_key_sid", "account_sid")
+    if not (password := secret or _secret_bytes(settings.auth_token, "auth_token")):
+        raise Invalid("is required, unless api_key_sid and api_key_secret are set", "auth_token")
+    return f"{settings.api_key_sid or settings.account_sid}:".encode() + password
+
+
+def _secret_bytes(secret: Secret | None, setting: str) -> bytes | None:
+    if secret is None:
+        return None
     # Anyone could sign a webhook with an empty key.
     if not (key := secret.reveal().strip()):
         raise Invalid("is empty", setting)
@@ -187,8 +206,5 @@ def _inbound(form: dict[str, str]) -> list[AddressReport]:
     if not form.get("From"):
         raise Invalid("is required", "From")
     # With Advanced Opt-Out, Twilio has already matched the account's own keywords.
-    word = (form.get("OptOutType") or form.get("Body", "")).strip(" \t\r\n.!").upper()
-    if word not in _STOP_WORDS and word not in _START_WORDS:
-        return []
-    event: Literal["stop", "start"] = "stop" if word in _STOP_WORDS else "start"
-    return [AddressReport(form["From"], event, id=form.get("MessageSid", ""))]
+    event = reply_intent(form.get("OptOutType") or form.get("Body", ""))
+    return [AddressReport(form["From"], event, id=form.get("MessageSid", ""))] if event else []

@@ -1,79 +1,86 @@
-"""Access tokens for a Google service account."""
+"""Access tokens for FCM, from a service account's key or Application Default Credentials."""
 
-from urllib.parse import urlencode
+import json
+from datetime import UTC
+from typing import Any, NamedTuple
 
-import jwt
-import msgspec
-from cryptography.hazmat.primitives.asymmetric import rsa
-from msgspec import Struct
-from yarl import URL
+import google.auth
+from google.auth import exceptions
+from google.auth.transport.requests import Request
+from google.oauth2 import service_account
 
-from agents.providers.base import BadCredentials, InDoubt, RetryLater
-from agents.providers.transport.credentials import private_key, read_key_file
-from agents.providers.transport.http import FORM, HttpClient, within
+from agents.providers.base import BadCredentials, DeliveryError, RetryLater
+from agents.providers.transport.credentials import read_key_file
 from agents.providers.transport.replies import code_for
 from schemas.errors import Invalid
-from schemas.providers import Line, Url
-from schemas.times import MINUTE_MS, SECOND_MS, now_ms
+from schemas.providers import FcmSettings
+from schemas.times import MINUTE_MS, SECOND_MS, epoch_ms, now_ms
 
 _SETTING = "service_account_file"
-_SCOPE = "https://www.googleapis.com/auth/firebase.messaging"
-_GRANT = "urn:ietf:params:oauth:grant-type:jwt-bearer"
-_ASSERTION_LIFE_S = 3600
+_SCOPES = ["https://www.googleapis.com/auth/firebase.messaging"]
 _RENEW_EARLY_MS = 4 * MINUTE_MS
+# google-auth lets Python's own errors through when a file or a reply has the wrong shape.
+_ERRORS = (exceptions.GoogleAuthError, OSError, ValueError, TypeError, LookupError, AttributeError)
 
 
-class _AccountFile(Struct):
-    project_id: Line
-    client_email: str
-    private_key: str
-    private_key_id: str = ""
-    token_uri: Url = "https://oauth2.googleapis.com/token"
+class Authorization(NamedTuple):
+    project_id: str
+    headers: dict[str, str]
 
 
-class _Grant(Struct):
-    access_token: str = ""
-    expires_in: int = 3600
-    error: str = ""
+class _TimedRequest(Request):
+    """google-auth's transport, with our timeout in place of its two minutes."""
+
+    def __init__(self, timeout_s: float) -> None:
+        super().__init__()
+        self._defaults = {"timeout": timeout_s}
+
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        return super().__call__(*arguments, **self._defaults | options)  # type: ignore[no-untyped-call]
 
 
-class ServiceAccount:
-    def __init__(self, path: str) -> None:
+class GoogleCredentials:
+    def __init__(self, settings: FcmSettings) -> None:
+        path = settings.service_account_file
+        self._key = _load_key(path) if path else None
+        self._project_id = settings.project_id
+        self._timeout_s = settings.timeout / SECOND_MS
+
+    def fetch(self) -> tuple[Authorization, int]:
+        """Get a new token, and how many milliseconds to keep it. Blocks, so run it in a thread."""
+        request = _TimedRequest(self._timeout_s)
         try:
-            self._file = msgspec.json.decode(read_key_file(path, _SETTING), type=_AccountFile)
-            self._token_url = URL(self._file.token_uri)
-        except ValueError as error:
-            raise Invalid(f"the file is not a service account key ({error})", _SETTING) from None
-        key = private_key(self._file.private_key, _SETTING)
-        if not isinstance(key, rsa.RSAPrivateKey):
-            raise Invalid("the file's private_key is not an RSA key", _SETTING)
-        self._key = key
-        self.project_id = self._file.project_id
+            credentials, project_id = self._key or google.auth.default(_SCOPES, request)
+            credentials.refresh(request)
+        except _ERRORS as error:
+            raise _classify(error) from None
+        if not (project_id := self._project_id or project_id):
+            raise BadCredentials("project_id_not_set")
+        headers: dict[str, str] = {}
+        credentials.apply(headers)
+        expiry = credentials.expiry
+        life_ms = epoch_ms(expiry.replace(tzinfo=UTC)) - now_ms() if expiry else MINUTE_MS
+        return Authorization(project_id, headers), max(life_ms - _RENEW_EARLY_MS, life_ms // 2)
 
-    async def fetch_token(self, http: HttpClient, within_s: float) -> tuple[str, int]:
-        """A token for FCM, and how many milliseconds to keep it."""
-        form = urlencode({"grant_type": _GRANT, "assertion": self._assertion()}).encode()
-        try:
-            headers = {"Content-Type": FORM}
-            reply = await http.call("POST", self._token_url, within(within_s), headers, form)
-        except InDoubt as error:
-            # Whatever became of this call, no message has been sent.
-            raise RetryLater(f"token_{error.code}") from None
-        grant = reply.read(_Grant) or _Grant()
-        if reply.ok and grant.access_token:
-            life_ms = grant.expires_in * SECOND_MS
-            return grant.access_token, max(life_ms - _RENEW_EARLY_MS, life_ms // 2)
-        code = code_for(grant.error, f"token_http_{reply.status}")
-        passing = reply.status >= 500 or reply.status in (408, 429)
-        raise RetryLater(code) if passing else BadCredentials(code)
 
-    def _assertion(self) -> str:
-        now_s = now_ms() // SECOND_MS
-        claims = {
-            "iss": self._file.client_email,
-            "scope": _SCOPE,
-            "aud": self._file.token_uri,
-            "iat": now_s,
-            "exp": now_s + _ASSERTION_LIFE_S,
-        }
-        return jwt.encode(claims, self._key, "RS256", {"kid": self._file.private_key_id})
+def _load_key(path: str) -> tuple[Any, str | None]:
+    text = read_key_file(path, _SETTING)
+    try:
+        key = service_account.Credentials.from_service_account_info(  # type: ignore[no-untyped-call]
+            json.loads(text), scopes=_SCOPES
+        )
+    except _ERRORS:  # The library's message could quote the key.
+        problem = "the file is not a service account's JSON key"
+        raise Invalid(f"{problem} (client_email, private_key, token_uri)", _SETTING) from None
+    return key, key.project_id
+
+
+def _classify(error: Exception) -> DeliveryError:
+    """Never `InDoubt`: whatever became of the call for a token, no message has been sent."""
+    if isinstance(error, exceptions.DefaultCredentialsError):
+        return BadCredentials("no_default_credentials")
+    if any(isinstance(each, exceptions.TransportError) for each in (error, error.__cause__)):
+        return RetryLater("token_unreachable")
+    reply = next((each for each in error.args if isinstance(each, dict)), {})
+    code = code_for(str(reply.get("error", "")), "token_refused")
+    return RetryLater(code) if getattr(error, "retryable", False) else BadCredentials(code)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
 import aiohttp
@@ -9,6 +10,7 @@ from aiohttp.connector import Connection
 from yarl import URL
 
 from agents.providers.base import InDoubt, RetryLater
+from agents.providers.transport.proxy import proxy_for
 from agents.providers.transport.replies import Reply
 from schemas.errors import Invalid
 
@@ -31,19 +33,32 @@ def endpoint(base_url: str, path: str = "") -> URL:
 
 
 def within(seconds: float) -> aiohttp.ClientTimeout:
-    """Connecting has its own shorter limit, which is how the two timeouts are told apart."""
+    """A call's timeout. Connecting gets half, so that a timeout says if anything was written."""
     if seconds <= 0:  # To aiohttp that would mean no limit.
         raise RetryLater("connect_timeout")
     return aiohttp.ClientTimeout(seconds, connect=seconds / 2, ceil_threshold=math.inf)
 
 
 class _Connector(aiohttp.TCPConnector):
+    """Counts the calls that wait for a connection. One that fails here was never written."""
+
     connecting = 0
 
-    async def connect(self, *arguments: Any, **options: Any) -> Connection:
+    async def connect(
+        self, req: aiohttp.ClientRequest, *arguments: Any, **options: Any
+    ) -> Connection:
         self.connecting += 1
         try:
-            return await super().connect(*arguments, **options)
+            return await super().connect(req, *arguments, **options)
+        except aiohttp.ClientSSLError:
+            raise RetryLater("tls_failed") from None
+        except aiohttp.ClientHttpProxyError as refusal:
+            raise RetryLater(f"proxy_http_{refusal.status}") from None
+        except TimeoutError:
+            raise RetryLater("connect_timeout") from None
+        except aiohttp.ClientError, OSError:
+            code = "proxy_connect_failed" if req.proxy else "connect_failed"
+            raise RetryLater(code) from None
         finally:
             self.connecting -= 1
 
@@ -57,6 +72,8 @@ class HttpClient:
         self._session = aiohttp.ClientSession(
             connector=self._connector, cookie_jar=aiohttp.DummyCookieJar()
         )
+        # aiohttp's own `trust_env` goes to a thread twice for every request.
+        self._proxy_for = lru_cache(proxy_for)
 
     @property
     def unwritten(self) -> int:
@@ -73,15 +90,17 @@ class HttpClient:
         """Raises RetryLater if nothing was written, and InDoubt if no reply came."""
         try:
             async with self._session.request(
-                method, url, headers=headers, data=body, timeout=timeout, allow_redirects=False
+                method,
+                url,
+                headers=headers,
+                data=body,
+                timeout=timeout,
+                allow_redirects=False,
+                proxy=self._proxy_for(url),
             ) as response:
                 return Reply(response.status, response.headers, await response.read())
         except aiohttp.ConnectionTimeoutError:
             raise RetryLater("connect_timeout") from None
-        except aiohttp.ClientSSLError:
-            raise RetryLater("tls_failed") from None
-        except aiohttp.ClientConnectorError:
-            raise RetryLater("connect_failed") from None
         except TimeoutError:
             raise InDoubt("timeout") from None
         except aiohttp.ClientError, OSError:

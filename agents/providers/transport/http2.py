@@ -15,6 +15,7 @@ from h2.exceptions import ProtocolError
 from yarl import URL
 
 from agents.providers.base import DeliveryError, InDoubt, RetryLater
+from agents.providers.transport.proxy import open_tunnel, proxy_for
 from agents.providers.transport.replies import Reply
 
 Headers = list[tuple[bytes, bytes]]
@@ -28,7 +29,7 @@ IDLE_CUT = "idle_connection_cut"
 """The code of a request that was never written, because its connection had died while idle."""
 
 
-class _Draining(H2ConnectionStateMachine):
+class _DrainingStateMachine(H2ConnectionStateMachine):
     """h2 refuses all frames after GOAWAY, but replies to earlier streams may still follow it."""
 
     def process_input(self, input_: ConnectionInputs) -> list[events.Event]:
@@ -47,13 +48,14 @@ class _Request:
 
 
 class Http2Connection(asyncio.Protocol):
-    """Once `retired`, it finishes the streams that it has, and its owner opens another."""
+    """A client connection. Once `retired`, it finishes its open streams and takes no new ones."""
 
     def __init__(self, url: URL, tls: ssl.SSLContext | None, connect_within_s: float) -> None:
         self.retired = False
+        self._proxy = proxy_for(url)
         self._loop = asyncio.get_running_loop()
         self._h2 = H2Connection(H2Configuration(validate_outbound_headers=False))
-        self._h2.state_machine = _Draining()
+        self._h2.state_machine = _DrainingStateMachine()
         self._transport: asyncio.Transport | None = None
         self._waiting: deque[_Request] = deque()
         self._streams: dict[int, _Request] = {}
@@ -63,7 +65,7 @@ class Http2Connection(asyncio.Protocol):
         self._reads = 0
         self._read_at = self._loop.time()
         self._ping_timer: asyncio.TimerHandle | None = None
-        self._pump_due = False
+        self._flush_due = False
         self._opened: asyncio.Future[str | None] = self._loop.create_future()
         self._connecting = asyncio.create_task(self._connect(url, tls, connect_within_s))
 
@@ -74,7 +76,7 @@ class Http2Connection(asyncio.Protocol):
     async def request(self, headers: Headers, body: bytes, within_s: float) -> Reply:
         request = _Request(headers, body, self._loop.create_future())
         self._waiting.append(request)
-        self._pump_soon()
+        self._flush_soon()
         timer = self._loop.call_later(within_s, self._time_out, request)
         try:
             outcome = await asyncio.shield(request.outcome)
@@ -96,7 +98,7 @@ class Http2Connection(asyncio.Protocol):
             self._opened.set_result(reason)
         while self._waiting:
             self._finish(self._waiting.popleft(), RetryLater(reason))
-        self._pump_soon()
+        self._flush_soon()
 
     def close(self, reason: str) -> None:
         self.retire(reason)
@@ -110,10 +112,17 @@ class Http2Connection(asyncio.Protocol):
     async def _connect(self, url: URL, tls: ssl.SSLContext | None, within_s: float) -> None:
         try:
             async with asyncio.timeout(within_s):
-                await self._loop.create_connection(
-                    lambda: self, url.raw_host or "", url.port or 0, ssl=tls
-                )
+                host = url.raw_host or ""
+                if self._proxy:
+                    tunnel = await open_tunnel(self._proxy, url)
+                    await self._loop.create_connection(
+                        lambda: self, sock=tunnel, ssl=tls, server_hostname=host if tls else None
+                    )
+                else:
+                    await self._loop.create_connection(lambda: self, host, url.port or 0, ssl=tls)
                 await asyncio.shield(self._opened)
+        except RetryLater as refusal:
+            self.close(refusal.code)
         except TimeoutError:
             self.close("connect_timeout")
         except OSError as error:
@@ -122,7 +131,7 @@ class Http2Connection(asyncio.Protocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
         self._h2.initiate_connection()
-        self._pump()
+        self._flush()
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._transport = None
@@ -140,7 +149,7 @@ class Http2Connection(asyncio.Protocol):
             return
         for event in received:
             self._handle(event)
-        self._pump()
+        self._flush()
 
     def _handle(self, event: events.Event) -> None:
         request = self._streams.get(getattr(event, "stream_id", 0))
@@ -170,14 +179,15 @@ class Http2Connection(asyncio.Protocol):
                     self._finish(unhandled, RetryLater("goaway"))
                 self.retire("goaway")
 
-    def _pump_soon(self) -> None:
+    def _flush_soon(self) -> None:
         """Requests made in one turn of the loop share one write."""
-        if not self._pump_due:
-            self._pump_due = True
-            self._loop.call_soon(self._pump)
+        if not self._flush_due:
+            self._flush_due = True
+            self._loop.call_soon(self._flush)
 
-    def _pump(self) -> None:
-        self._pump_due = False
+    def _flush(self) -> None:
+        """Start the waiting requests that the server has room for, and write all pending frames."""
+        self._flush_due = False
         if not self._transport or self._transport.is_closing():
             return
         # APNs allows a single stream until it has accepted a token on this connection.
@@ -223,7 +233,7 @@ class Http2Connection(asyncio.Protocol):
     def _abandon(self, request: _Request, reason: str) -> None:
         if not request.outcome.done():
             self._fail(request, reason)
-            self._pump_soon()
+            self._flush_soon()
 
     def _fail(self, request: _Request, reason: str) -> None:
         # A server cannot act on a request until it has the whole body.

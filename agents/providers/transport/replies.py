@@ -27,6 +27,7 @@ _BY_STATUS: dict[int, type[DeliveryError]] = {
     403: BadCredentials,
     404: BadCredentials,  # A wrong account, project or `base_url`. Never a dead address.
     405: BadCredentials,
+    407: BadCredentials,  # From our own proxy.
     408: RetryLater,
     429: Throttled,
     # A gateway may have passed the request on, and then heard nothing or nonsense. The last three

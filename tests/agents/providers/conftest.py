@@ -30,6 +30,20 @@ def _dummy_aws_account(monkeypatch):
         monkeypatch.setenv(name, os.devnull)
 
 
+@pytest.fixture(autouse=True)
+def _no_google_account_or_proxy(monkeypatch, tmp_path):
+    """google-auth stops at a credentials file that is named but missing, and looks no further."""
+    for name in list(os.environ):
+        if name.startswith(("GOOGLE_", "GCLOUD_", "GCE_")) or name.upper().endswith("_PROXY"):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("GOOGLE_APPLICATION_CREDENTIALS", str(tmp_path / "google.json"))
+    monkeypatch.setenv("CLOUDSDK_CONFIG", str(tmp_path))
+    # Or it would look for the machine's client certificates.
+    monkeypatch.setenv("GOOGLE_API_ENABLE_RUNTIME_BOUND_TOKEN", "false")
+    monkeypatch.setenv("GOOGLE_API_USE_CLIENT_CERTIFICATE", "false")
+    monkeypatch.setenv("GCE_METADATA_MTLS_MODE", "none")
+
+
 def _custom(kind, text):
     return Secret(text) if kind is Secret else Duration.parse(text)
 

@@ -37,7 +37,8 @@ async def test_one_connection_serves_many_messages(connect, fake, address):
     provider = connect(fake.settings)
     for _ in range(5):
         await provider.send(message(address))
-    assert (len(fake.accepted), fake.connections) == (5, 1)
+    for_the_token = fake.settings["kind"] == "fcm"
+    assert (len(fake.accepted), fake.connections) == (5, 1 + for_the_token)
 
 
 async def test_a_reply_lost_on_a_reused_connection_is_in_doubt_and_not_resent(
@@ -105,6 +106,9 @@ async def test_a_check_sends_nothing(connect, fake):
     ("kind", "setting", "value"),
     [
         ("twilio", "auth_token", " "),
+        ("twilio", "auth_token", None),
+        ("twilio", "api_key_sid", "SK1"),
+        ("twilio", "account_sid", "SK1"),
         ("twilio", "base_url", "http://a..b"),
         ("apns", "key_file", "/no/such/key.p8"),
         ("apns", "key_file", __file__),
@@ -112,10 +116,11 @@ async def test_a_check_sends_nothing(connect, fake):
         ("smtp", "host", "mail.example.com:587"),
         ("smtp", "host", "mail..example.com"),
         ("smtp", "sender", "Belfry"),
+        ("smtp", "sender", "Ana <ana@example.com>, Ben <ben@example.com>"),
         ("smtp", "password", "with-no-username"),
         ("smtp", "ca_file", __file__),
     ],
-    ids=lambda value: value.rpartition("/")[2],
+    ids=lambda value: str(value).rpartition("/")[2],
 )
 def test_an_unusable_setting_is_named(connect, request, kind, setting, value):
     with pytest.raises((Invalid, ValidationError), match=setting):

@@ -36,7 +36,7 @@ async def test_a_silent_update_is_data_alone(provider, fcm):
     sent = fcm.calls[0].payload
     assert "notification" not in sent | sent["android"]
     assert (sent["data"]["badge"], sent["android"]["collapse_key"]) == ("3", "like:p1")
-    assert 3500 < int(sent["android"]["ttl"].removesuffix("s")) <= 3600
+    assert sent["android"]["ttl"] == "0s"  # Never stored, so it cannot evict an alert.
 
 
 async def test_an_oversized_message_keeps_its_token_and_an_unregistered_one_goes(provider, fcm):
@@ -47,6 +47,11 @@ async def test_an_oversized_message_keeps_its_token_and_an_unregistered_one_goes
     assert [call.address for call in fcm.calls] == ["first", "second"]
 
 
+PROJECT_QUOTA = {
+    "@type": "type.googleapis.com/google.rpc.ErrorInfo",
+    "reason": "RATE_LIMIT_EXCEEDED",
+}
+FCM_QUOTA = {"errorCode": "QUOTA_EXCEEDED"}
 NOT_A_TOKEN = {"message": "The registration token is not a valid FCM registration token"}
 
 
@@ -69,7 +74,9 @@ async def test_errors_are_classed_by_code(provider, fcm, refusal, kind):
     ("refusal", "kind", "wait_ms"),
     [
         (Refuse(429), Throttled, MINUTE_MS),
-        (Refuse(429, "QUOTA_EXCEEDED", retry_after=5), Throttled, 5000),
+        (Refuse(429, retry_after=5, detail={"details": [PROJECT_QUOTA]}), Throttled, 5000),
+        (Refuse(429, detail={"details": [FCM_QUOTA, PROJECT_QUOTA]}), Throttled, MINUTE_MS),
+        (Refuse(429, "QUOTA_EXCEEDED", retry_after=5), AddressBusy, 5000),
         (Refuse(429, "QUOTA_EXCEEDED", detail={"message": "Device rate"}), AddressBusy, MINUTE_MS),
     ],
 )

@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 
@@ -16,6 +17,7 @@ from schemas.errors import Invalid
 from tests.support.fakes import FakeSesTopic
 from tests.support.fakes.clients import EMAIL, failure
 from tests.support.fakes.keys import rsa_key
+from tests.support.local import ROOT
 
 AT = {"timestamp": "2027-01-01T00:00:00.000Z"}
 AT_MS = 1_798_761_600_000
@@ -41,7 +43,9 @@ async def test_progress_names_its_attempt_and_the_certificate_is_fetched_once(re
 
 
 async def test_a_permanent_bounce_ends_the_address(read, topic):
-    delivery, address = await read(topic.event("Bounce", f"Ana <{EMAIL}>", "delivery-1", **AT))
+    delivery, address = await read(
+        topic.event("Bounce", f"Sales, Ana <{EMAIL}>", "delivery-1", **AT)
+    )
     assert isinstance(delivery.outcome, DeadAddress)
     assert address == AddressReport(EMAIL, "bounce", AT_MS)
 
@@ -135,3 +139,11 @@ async def test_without_a_topic_arn_nothing_is_accepted(connect, topic):
             Webhook("", {}, json.dumps(topic.event("Send", EMAIL)).encode())
         )
     assert not provider.sends_receipts
+
+
+def test_the_documented_delivery_policy_retries_for_nearly_the_hour_that_sns_allows():
+    page = (ROOT / "docs" / "providers.md").read_text()
+    policy = json.loads(re.search(r'{"healthyRetryPolicy".*', page)[0])["healthyRetryPolicy"]
+    assert policy["numRetries"] <= 100
+    assert policy["numRetries"] * policy["minDelayTarget"] > 3000
+    assert policy["numRetries"] * policy["maxDelayTarget"] <= 3600

@@ -71,6 +71,8 @@ async def test_calls_do_not_queue_for_connections(provider, twilio):
     ("status", "code", "kind"),
     [
         (400, 21211, DeadAddress),
+        (400, 21635, DeadAddress),
+        (400, 21612, Undeliverable),
         (400, 21610, OptedOut),
         (400, 21617, Undeliverable),
         (400, 21408, Undeliverable),
@@ -105,6 +107,31 @@ async def test_a_token_saved_with_its_newline_works(connect, twilio):
     assert "active" in await connect(twilio.settings, auth_token=twilio.auth_token + "\n").check()
 
 
+async def test_an_api_key_sends_and_the_auth_token_verifies(connect, twilio):
+    sid, secret = twilio.api_key
+    provider = connect(twilio.settings, api_key_sid=sid, api_key_secret=secret, auth_token="other")
+    assert await provider.check() == "Twilio accepted the API key."
+    await provider.send(message(PHONE))
+    assert "StatusCallback" in twilio.accepted[0].payload
+    form = twilio.reply_form(PHONE, "STOP")
+    assert await provider.read_webhook(webhook(*twilio.signed(WEBHOOK_URL, form, "other")))
+    with pytest.raises(Unverified):
+        await provider.read_webhook(webhook(*twilio.signed(WEBHOOK_URL, form, secret)))
+
+
+async def test_an_api_key_alone_asks_for_no_callback(connect, twilio):
+    sid, secret = twilio.api_key
+    settings = twilio.settings | {"api_key_sid": sid, "auth_token": None}
+    provider = connect(settings, api_key_secret=secret)
+    await provider.send(message(PHONE))
+    assert "StatusCallback" not in twilio.accepted[0].payload
+    assert "Without auth_token" in await provider.check()
+    with pytest.raises(Unverified, match="auth_token"):
+        await provider.read_webhook(webhook(*twilio.signed(WEBHOOK_URL, {"Body": "STOP"})))
+    revoked = connect(settings, api_key_secret="revoked")
+    assert await failure(revoked.check()) == (BadCredentials, "20003")
+
+
 async def test_a_suspended_account_fails_the_check(provider, twilio):
     twilio.account_status = "suspended"
     assert await failure(provider.check()) == (BadCredentials, "account_suspended")
@@ -117,7 +144,16 @@ async def test_a_callback_names_its_attempt(provider, twilio, callback, status):
 
 
 @pytest.mark.parametrize(
-    ("code", "kind"), [(30006, DeadAddress), (30001, Throttled), (30007, Undeliverable)]
+    ("code", "kind"),
+    [
+        (21635, DeadAddress),
+        (30001, Throttled),
+        # Another sender, or another day, may reach these numbers.
+        (30003, Undeliverable),
+        (30005, Undeliverable),
+        (30006, Undeliverable),
+        (30007, Undeliverable),
+    ],
 )
 async def test_a_failure_by_callback_is_classed_too(provider, callback, code, kind):
     (report,) = await provider.read_webhook(webhook(*callback("undelivered", code)))
@@ -134,6 +170,7 @@ async def test_a_callback_about_another_programs_message_is_ignored(provider, tw
     [
         ({"Body": "STOP"}, ["stop"]),
         ({"Body": " unsubscribe.\n"}, ["stop"]),
+        ({"Body": "opt out"}, ["stop"]),
         ({"Body": "Start"}, ["start"]),
         ({"Body": "arrêt", "OptOutType": "STOP"}, ["stop"]),
         ({"Body": "I can't stop smiling 🙂"}, []),

@@ -1,4 +1,4 @@
-"""FCM's v1 API, and Google's token endpoint."""
+"""FCM's v1 API, and Google's token endpoints and metadata server."""
 
 import json
 
@@ -10,6 +10,7 @@ from tests.support.fakes.script import Call, FakeProvider, Refuse
 from tests.support.fakes.server import json_refusal
 
 _PROJECT = "fake-project"
+_AUDIENCE = "https://oauth2.googleapis.com/token"
 _STATUSES = {400: "INVALID_ARGUMENT", 401: "UNAUTHENTICATED", 403: "PERMISSION_DENIED"}
 _STATUSES |= {404: "NOT_FOUND", 429: "RESOURCE_EXHAUSTED", 500: "INTERNAL", 503: "UNAVAILABLE"}
 _LARGEST_PAYLOAD = 4096
@@ -43,6 +44,11 @@ class FakeFcm(FakeProvider):
     async def handle(self, request):
         if request.path == "/token":
             return self._grant(await request.post())
+        if request.path == "/sts":
+            is_known = (await request.post())["subject_token"] == "workload-token"
+            return self._issue() if is_known else _invalid_grant()
+        if request.headers.get("Metadata-Flavor") == "Google":
+            return self._metadata(request.path)
         if request.path != f"/v1/projects/{_PROJECT}/messages:send":
             return _error(Refuse(404))
         transport = request.transport
@@ -64,14 +70,28 @@ class FakeFcm(FakeProvider):
         assert form["grant_type"] == "urn:ietf:params:oauth:grant-type:jwt-bearer"
         try:
             claims = jwt.decode(
-                form["assertion"], self.key.public_key(), ["RS256"], audience=f"{self.url}/token"
+                form["assertion"], self.key.public_key(), ["RS256"], audience=_AUDIENCE
             )
         except jwt.InvalidTokenError:
-            return web.json_response({"error": "invalid_grant"}, status=400)
+            return _invalid_grant()
         assert claims["scope"] == "https://www.googleapis.com/auth/firebase.messaging"
+        return self._issue()
+
+    def _metadata(self, path):
+        if path.endswith("/token"):
+            return self._issue()
+        if "/service-accounts/" in path:
+            return web.json_response({"email": "belfry@fake-project.iam.gserviceaccount.com"})
+        return web.Response(text=_PROJECT, headers={"Metadata-Flavor": "Google"})
+
+    def _issue(self):
         self.tokens_issued += 1
         self.tokens.append(f"token-{self.tokens_issued}")
         return web.json_response({"access_token": self.tokens[-1], "expires_in": 3599})
+
+
+def _invalid_grant():
+    return web.json_response({"error": "invalid_grant"}, status=400)
 
 
 def _error(refusal):

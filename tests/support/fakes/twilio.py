@@ -18,6 +18,8 @@ _WRONG_LOGIN = Refuse(401, 20003)
 class FakeTwilio(FakeProvider):
     account_sid = "AC" + "0" * 32
     auth_token = "fake-auth-token"
+    api_key = ("SK" + "1" * 32, "fake-key-secret")
+    """A Standard key, which may not read the account."""
     sender = "+15005550006"
     account_status = "active"
 
@@ -25,6 +27,7 @@ class FakeTwilio(FakeProvider):
         super().__init__()
         login = b64encode(f"{self.account_sid}:{self.auth_token}".encode()).decode()
         self._authorization = f"Basic {login}"
+        self._key_authorization = f"Basic {b64encode(':'.join(self.api_key).encode()).decode()}"
         self._account = f"/2010-04-01/Accounts/{self.account_sid}"
 
     @property
@@ -76,6 +79,9 @@ class FakeTwilio(FakeProvider):
         if request.method == "GET" and request.path == f"{self._account}.json":
             account = {"sid": self.account_sid, "status": self.account_status, "type": "Full"}
             return web.json_response(account) if known else _error(_WRONG_LOGIN)
+        known |= request.headers.get("Authorization") == self._key_authorization
+        if request.method == "GET" and request.path == f"{self._account}/Messages.json":
+            return web.json_response({"messages": []}) if known else _error(_WRONG_LOGIN)
         if request.method != "POST" or request.path != f"{self._account}/Messages.json":
             return _error(Refuse(404, 20404) if known else _WRONG_LOGIN)
         transport = request.transport
