@@ -57,8 +57,10 @@ def _checked(settings: Settings) -> Settings:
             problem = f"{origin!r} is not a scheme and a host, as in https://example.com"
             raise Invalid(problem, "http.cors_origins")
     locale = clean_locale(delivery.default_locale, "delivery.default_locale")
-    if not localedata.exists(locale.partition("-")[0]):
-        raise Invalid(f"{locale!r} is not a known language", "delivery.default_locale")
+    if not (locale and localedata.exists(locale.partition("-")[0])):
+        raise Invalid(
+            f"{delivery.default_locale!r} is not a known language", "delivery.default_locale"
+        )
     zone = clean_zone(delivery.default_timezone, "delivery.default_timezone")
     return replace(
         settings,

@@ -8,8 +8,9 @@ from typing import Annotated, Any, Literal, Protocol
 from msgspec import UNSET, Meta, Raw, Struct, UnsetType, field
 
 from schemas.errors import Invalid
+from schemas.inputs import InputDecoder
 from schemas.times import Time
-from schemas.wire import Decoder, Id, check_nesting, quoted
+from schemas.wire import Id, check_nesting, quoted
 
 MAX_EVENT_BYTES = 64 * 1024
 
@@ -35,13 +36,13 @@ class EngagementDecoder:
 
     def __init__(self, event_types: Collection[str]) -> None:
         self._event_types = frozenset(event_types)
-        self._decode_all = Decoder(Engagement, MAX_EVENT_BYTES).decode_all
+        self._decoder = InputDecoder(Engagement, MAX_EVENT_BYTES)
 
     def decode(self, raw: bytes) -> Engagement:
-        return self.decode_all([raw])[0]
+        return self._decoder.plain(self.decode_all([raw]))[0]
 
     def decode_all(self, raws: list[bytes]) -> list[Engagement]:
-        events, known = self._decode_all(raws), self._event_types
+        events, known = self._decoder.decode_all(raws), self._event_types
         for event in events:
             if event.event_type not in known:
                 choices = ", ".join(sorted(known))
@@ -56,7 +57,7 @@ def _join(*parts: str) -> str:
 
 
 class Subject(Protocol):
-    """What a group is about. Both an event and a stored group say so."""
+    """The fields that identify a group, which both an event and a stored group have."""
 
     event_type: str
     entity_type: str
@@ -65,7 +66,7 @@ class Subject(Protocol):
 
 
 def record_key(subject: Subject) -> str:
-    """The three parts of the aggregation key that choose the partition."""
+    """The Kafka key, `event_type:entity_id:target_user_id`, which chooses the partition."""
     key = f"{subject.event_type}:{subject.entity_id}:{subject.target_user_id}"
     if "%" in key or key.count(":") != 2:
         return _join(subject.event_type, subject.entity_id, subject.target_user_id)
@@ -73,7 +74,7 @@ def record_key(subject: Subject) -> str:
 
 
 def record_keys(subjects: Sequence[Subject]) -> list[str]:
-    """The same as `record_key` on each, with one look for characters that need escaping."""
+    """The same as `record_key` on each, with one search for characters that need escaping."""
     keys = [f"{s.event_type}:{s.entity_id}:{s.target_user_id}" for s in subjects]
     together = "".join(keys)
     if "%" in together or together.count(":") != 2 * len(keys):
@@ -83,7 +84,7 @@ def record_keys(subjects: Sequence[Subject]) -> list[str]:
 
 @lru_cache(1024)
 def id_prefix(entity_type: str) -> str:
-    """An entity id that starts with this tells post 7 from comment 7 by itself."""
+    """The prefix, such as `post_`, with which an entity id needs no entity type in its key."""
     return entity_type + "_"
 
 
@@ -145,11 +146,11 @@ class Aggregated(Struct, gc=False):
     data_by: str | None = None
     """The actor whose event gave `params.data`."""
     late: bool | UnsetType = UNSET
-    """Present if its news reached Kafka longer ago than the deadline, and is not worth an alert."""
+    """Present if its events reached Kafka longer ago than the deadline. It then alerts nobody."""
 
 
 class Window(Struct):
-    """A group as it stands. The window's times are null while the group is idle."""
+    """A group's current state. The window's times are null while the group is idle."""
 
     aggregation_key: str
     count: int

@@ -1,5 +1,14 @@
 """Errors whose message is meant for a person."""
 
+import re
+
+_WORD = re.compile(r"[A-Za-z][A-Za-z_ -]{0,29}\d{0,2}")
+
+
+def is_plain_word(text: str) -> bool:
+    """Whether an error may quote this text, because it cannot be an address or a token."""
+    return bool(_WORD.fullmatch(text))
+
 
 class BelfryError(Exception):
     """Something the user can put right. The command line prints it with no traceback."""
@@ -8,13 +17,16 @@ class BelfryError(Exception):
 class Invalid(BelfryError):
     """Input that can never be accepted as it stands."""
 
+    remainder: bytes | None = None
+    """A valid message with the part of the input that must take effect all the same."""
+
     def __init__(self, problem: str, field: str = "") -> None:
         super().__init__(f"{field}: {problem}" if field else problem)
         self.problem = problem
         self.field = field
 
     def within(self, parent: str) -> Invalid:
-        """The same fault, named from the document that holds this one."""
+        """The same error, with `parent` put before its field's path."""
         return type(self)(self.problem, f"{parent}.{self.field}" if self.field else parent)
 
 

@@ -8,9 +8,10 @@ from msgspec import Meta, Struct, field, json
 from schemas.addresses import clean_email, clean_locale, clean_phone, clean_zone, fingerprint
 from schemas.content import Channel, Priority, check_channels
 from schemas.errors import Invalid
-from schemas.times import Time
+from schemas.inputs import InputDecoder
+from schemas.times import Time, check_recent
 from schemas.topics import NOTIFICATIONS_MARKETING, NOTIFICATIONS_TRANSACTIONAL, Topic
-from schemas.wire import Decoder, Id, check_nesting, parse_json
+from schemas.wire import Id, check_nesting, parse_json
 
 MAX_REQUEST_BYTES = 128 * 1024
 MAX_TTL_SECONDS = 366 * 24 * 60 * 60
@@ -19,7 +20,7 @@ _ADDRESS_ID = re.compile(r"to-([0-9a-f]{32})")
 
 
 class Recipient(Struct, gc=False, omit_defaults=True):
-    """Addresses this one message. If it names an address, the profile's are not used."""
+    """Where to send this one message. If it names an address, the profile's are not used."""
 
     email: str | None = None
     phone: str | None = None
@@ -44,19 +45,26 @@ class Request(Struct, gc=False, omit_defaults=True, rename="camel"):
     trace_id: Id | None = None
 
 
-_decoder = Decoder(Request, MAX_REQUEST_BYTES)
+# Other systems' words for it. Ignoring one would send the message at once.
+SYNONYMS = dict.fromkeys(("scheduledAt", "scheduledFor", "sendAt", "deliverAt"), "scheduleAt")
+
+_decoder = InputDecoder(Request, MAX_REQUEST_BYTES, SYNONYMS)
+_strict_decoder = InputDecoder(Request, MAX_REQUEST_BYTES, SYNONYMS, refuse_unknown=True)
 
 
-def decode_request(raw: bytes) -> Request:
-    return decode_requests([raw])[0]
+def decode_request(raw: bytes, *, refuse_unknown: bool = False) -> Request:
+    """`refuse_unknown` is for HTTP, where the caller sees the error and can correct it."""
+    return decode_requests([raw], _strict_decoder if refuse_unknown else _decoder)[0]
 
 
-def decode_requests(raws: list[bytes]) -> list[Request]:
+def decode_requests(raws: list[bytes], decoder: InputDecoder[Request] = _decoder) -> list[Request]:
     """The one check of a request's form, whether it comes by Kafka, by HTTP or in a file."""
-    requests = _decoder.decode_all(raws)
+    requests = decoder.plain(decoder.decode_all(raws))
     for request, raw in zip(requests, raws, strict=True):
         if request.to:
             _clean(request, request.to)
+        if request.schedule_at:
+            check_recent(request.schedule_at, "scheduleAt")
         if request.channels:
             check_channels(request.channels)
         if not request.user_id:
@@ -66,10 +74,10 @@ def decode_requests(raws: list[bytes]) -> list[Request]:
 
 
 def salvage(raw: bytes) -> tuple[Request, bytes]:
-    """Whose an invalid request was, as far as that can be read, and its bytes with no variables.
+    """Read the ids of an invalid request for its status, and strip its variables for its letter.
 
-    An envelope may hold them at any depth, or in any encoding. So all that is kept is the plain
-    fields of a request at the top level, or else nothing.
+    An envelope may hold variables at any depth, or in any encoding. So the bytes that are returned
+    keep only the plain fields of a request at the top level, or else nothing.
     """
     try:
         document = parse_json(raw[: 8 * MAX_REQUEST_BYTES])
@@ -78,8 +86,10 @@ def salvage(raw: bytes) -> tuple[Request, bytes]:
     if not isinstance(document, dict):
         return Request("", ""), b""
 
+    fields = _decoder.names.respell(document)
+
     def text(name: str) -> str:
-        return str(value)[:256] if isinstance(value := document.get(name), str | int) else ""
+        return str(value)[:256] if isinstance(value := fields.get(name), str | int) else ""
 
     request = Request(text("idempotencyKey"), text("templateId"), text("userId"))
     request.caller, request.campaign_id = text("caller") or None, text("campaignId") or None
@@ -108,9 +118,11 @@ def request_topic(priority: Priority) -> Topic:
 
 
 def _clean(request: Request, to: Recipient) -> None:
-    to.email = clean_email(to.email, "to.email") if to.email else None
-    to.phone = clean_phone(to.phone, "to.phone") if to.phone else None
-    to.locale = clean_locale(to.locale, "to.locale") if to.locale else None
-    to.timezone = clean_zone(to.timezone, "to.timezone") if to.timezone else None
+    request.to = to = Recipient(
+        clean_email(to.email, "to.email") if to.email else None,
+        clean_phone(to.phone, "to.phone") if to.phone else None,
+        clean_locale(to.locale, "to.locale") if to.locale else None,
+        clean_zone(to.timezone, "to.timezone") if to.timezone else None,
+    )
     if not request.user_id and (address := to.email or to.phone):
         request.user_id = f"to-{fingerprint(address).hex()}"

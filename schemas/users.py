@@ -1,4 +1,4 @@
-"""What is said of a user: their profile, preferences and devices."""
+"""A user's profile, preferences and devices, and the updates that change them."""
 
 import re
 from typing import Annotated, Literal
@@ -8,8 +8,9 @@ from msgspec import Meta, Struct, field
 from schemas.addresses import clean_email, clean_locale, clean_phone, clean_token, clean_zone
 from schemas.content import Channel, Platform, check_channels
 from schemas.errors import Invalid
-from schemas.times import Time, epoch_ms
-from schemas.wire import Decoder, Id
+from schemas.inputs import InputDecoder
+from schemas.times import Time, check_recent, epoch_ms
+from schemas.wire import Id
 
 MAX_UPDATE_BYTES = 64 * 1024
 MAX_CATEGORIES = 500
@@ -74,12 +75,14 @@ class UserUpdate(Struct, gc=False, omit_defaults=True, rename="camel"):
         return max(0, epoch_ms(self.updated_at)) if self.updated_at else 0
 
 
-_decoder = Decoder(UserUpdate, MAX_UPDATE_BYTES)
+_decoder = InputDecoder(UserUpdate, MAX_UPDATE_BYTES)
 
 
 def decode_update(raw: bytes) -> UserUpdate:
     """The one check of an update, whether it comes by Kafka, by HTTP or in a file."""
-    update = _decoder.decode(raw)
+    (update,) = _decoder.plain([_decoder.decode(raw)])
+    if update.updated_at:
+        check_recent(update.updated_at, "updatedAt")
     update.email = clean_email(update.email) if update.email else None
     update.phone = clean_phone(update.phone) if update.phone else None
     update.locale = clean_locale(update.locale) if update.locale else None
@@ -104,11 +107,12 @@ def decode_update(raw: bytes) -> UserUpdate:
 
 
 def category_name(written: str) -> str:
-    """An opt-out from `Offers` must stop a template that says `offers`."""
+    """The name in lower case, so that an opt-out from `Offers` stops the category `offers`."""
     return written.strip().lower()
 
 
 def clean_clock(text: str, field: str) -> str:
+    """A time of day, such as `8:00` or `10:30 PM`, as HH:MM."""
     match = _CLOCK.fullmatch(text)
     if not match or (match[3] and int(match[1]) > 12) or (match[1] == "24" and match[2] != "00"):
         raise Invalid("must be a time of day, as in 22:00", field)

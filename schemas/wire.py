@@ -1,15 +1,15 @@
 """Reads JSON as producers really send it, and names the field when it cannot."""
 
 import re
-from collections.abc import Callable
-from contextlib import suppress
-from datetime import datetime
+from codecs import BOM_UTF8
 from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta, inspect
 
-from schemas.errors import Invalid, Malformed, TooLarge
+from schemas.coercion import coercion_for
+from schemas.errors import Invalid, Malformed, TooLarge, is_plain_word
+from schemas.wrappers import envelope_error, framing_error
 
 MAX_NESTING = 32
 
@@ -17,56 +17,81 @@ Id = Annotated[str, Meta(min_length=1, max_length=256)]
 
 _LOCATED = re.compile(r"(.*?)(?: - at `(?:key` in `)?\$\.?(.*)`)?", re.DOTALL)
 _MISSING = re.compile(r"Object missing required field `(.*)`")
-_QUOTING = re.compile(r"(Invalid (?:enum )?value) (.*)", re.DOTALL)
-_WORD = re.compile(r"[A-Za-z][A-Za-z_ -]{0,29}\d{0,2}")
-_NUMBER = re.compile(r"\d{1,20}(\.\d+)?")
-_Tidier = Callable[[Any], Any]
+_QUOTING = re.compile(r"(Invalid (?:enum )?value|Object contains unknown field) (.*)", re.DOTALL)
+# What is left of a character when a producer cuts a string by UTF-16 units or by bytes.
+_HALF_CHARACTER = re.compile(
+    rb"""
+    (?P<whole> \\\\ | \\u[dD][89abAB]\w\w \\u[dD][c-fC-F]\w\w )
+    | \\u[dD][89a-fA-F][0-9a-fA-F]{2}               # A lone surrogate, escaped
+    | \xed[\xa0-\xbf][\x80-\xbf]                    # or as bytes.
+    | (?: [\xf0-\xf4][\x80-\xbf]{2} | [\xe0-\xf4][\x80-\xbf] | \xc3
+        | (?<![A-Za-z])[\xc2-\xf4]                  # After a letter, it is more likely Latin-1.
+      ) (?= " | \.\.\. | \xe2\x80\xa6 )             # Unfinished UTF-8 at the end of a string.
+    """,
+    re.VERBOSE,
+)
 
 
 class Decoder[T]:
-    """Decodes one message type. Clean input takes one native call; the rest is tidied first."""
+    """Decodes one message type. Clean input takes one native call; the rest is coerced first."""
 
     def __init__(self, kind: type[T], max_bytes: int) -> None:
         self._kind = kind
         self._max_bytes = max_bytes
-        self._strict = msgspec.json.Decoder(kind).decode
-        self._tidy = _tidier(inspect.type_info(kind)) or (lambda document: document)
+        self._native = msgspec.json.Decoder(kind).decode
+        self._coerce = coercion_for(inspect.type_info(kind))
 
     def decode(self, raw: bytes) -> T:
         if len(raw) > self._max_bytes:
             raise _too_large(raw, self._max_bytes)
         try:
-            return self._strict(raw)
+            return self._native(raw)
         except ValueError, RecursionError:
-            return self.convert(parse_json(raw))
+            document = parse_json(raw)
+        try:
+            return self.convert(document)
+        except Invalid as error:
+            raise envelope_error(document) or error from None
 
     def decode_all(self, raws: list[bytes]) -> list[T]:
-        """The same as `decode` on each, without a call of ours for each clean one."""
+        """The same as `decode` on each, but with no Python call for each if all are clean."""
         if max(map(len, raws), default=0) <= self._max_bytes:
             try:
-                return list(map(self._strict, raws))
+                return list(map(self._native, raws))
             except ValueError, RecursionError:
                 pass
         return list(map(self.decode, raws))
 
     def convert(self, document: object) -> T:
+        """Check JSON that is already parsed. Numbers and booleans may be written as strings."""
         try:
-            return msgspec.convert(self._tidy(document), self._kind)
+            return msgspec.convert(self._coerce(document), self._kind, strict=False)
         except msgspec.ValidationError as error:
             raise explain(error) from None
 
 
 def parse_json(raw: bytes, kind: Any = Any, max_bytes: int | None = None) -> Any:
+    """Parse `raw` as `kind`, skipping a byte-order mark and reading half a character as U+FFFD."""
     if max_bytes and len(raw) > max_bytes:
         raise _too_large(raw, max_bytes)
     try:
-        return msgspec.json.decode(raw, type=kind)
+        try:
+            return msgspec.json.decode(raw, type=kind)
+        except ValueError:
+            return msgspec.json.decode(repair_text(raw), type=kind)
     except RecursionError:
         raise TooLarge(f"nested more than {MAX_NESTING} levels deep") from None
     except msgspec.ValidationError as error:
         raise explain(error) from None
     except ValueError as error:
-        raise Malformed(f"not JSON ({error})") from None
+        raise framing_error(raw) or Malformed(f"not JSON ({error})") from None
+
+
+def repair_text(raw: bytes) -> bytes:
+    """JSON without its byte-order mark, and with U+FFFD in place of each half of a character."""
+    return _HALF_CHARACTER.sub(lambda match: match["whole"] or rb"\ufffd", raw).removeprefix(
+        BOM_UTF8
+    )
 
 
 def explain(error: msgspec.ValidationError) -> Invalid:
@@ -77,19 +102,18 @@ def explain(error: msgspec.ValidationError) -> Invalid:
     if missing := _MISSING.fullmatch(problem):
         return Invalid("is required", f"{path}.{missing[1]}".lstrip("."))
     if quoting := _QUOTING.fullmatch(problem):
-        problem = f"{quoting[1]} {quoted(quoting[2].strip(chr(39)), '')}".strip()
-    if "RFC3339" in problem:
-        problem = "expected an RFC 3339 time, epoch seconds or epoch milliseconds"
+        value = quoted(quoting[2].strip("'`"), "")
+        problem = f"{quoting[1]} {value}".strip()
     return Invalid(problem[0].lower() + problem[1:300], path)
 
 
 def quoted(value: str, otherwise: str = "the value") -> str:
-    """For an error's message. Only a plain word is shown, never what may be an address or token."""
-    return repr(value) if _WORD.fullmatch(value) else otherwise
+    """The value in quotes for an error's message, or `otherwise` if it may be an address."""
+    return repr(value) if is_plain_word(value) else otherwise
 
 
 def check_nesting(value: object, field: str, source: bytes = b"") -> None:
-    """`source` is the JSON that the value came in, where that is at hand: it saves a walk."""
+    """Refuse a value that is nested too deeply. Given its JSON as `source`, this is faster."""
     if source and source.count(b"{") + source.count(b"[") <= MAX_NESTING:
         return
     level = [value]
@@ -107,45 +131,3 @@ def check_nesting(value: object, field: str, source: bytes = b"") -> None:
 
 def _too_large(raw: bytes, max_bytes: int) -> TooLarge:
     return TooLarge(f"{len(raw):,} bytes is over the limit of {max_bytes:,}")
-
-
-def _tidier(kind: inspect.Type) -> _Tidier | None:
-    """The function that puts right the harmless slips in a value of this type, if it has any."""
-    match kind:
-        case inspect.Metadata():
-            return _tidier(kind.type)
-        case inspect.StrType():
-            return lambda value: str(value) if type(value) is int else value
-        case inspect.DateTimeType():
-            return _tidy_time
-        case inspect.UnionType():
-            return next(filter(None, map(_tidier, kind.types)), None)
-        case inspect.ListType() if tidy_item := _tidier(kind.item_type):
-            return lambda items: list(map(tidy_item, items)) if type(items) is list else items
-        case inspect.StructType():
-            return _struct_tidier(kind)
-    return None
-
-
-def _struct_tidier(kind: inspect.StructType) -> _Tidier:
-    fields = [(field.encode_name, _tidier(field.type)) for field in kind.fields]
-
-    def tidy(document: Any) -> Any:
-        if not isinstance(document, dict):
-            return document
-        return {
-            name: tidy_field(value) if tidy_field else value
-            for name, tidy_field in fields
-            if (value := document.get(name)) is not None and value != ""
-        }
-
-    return tidy
-
-
-def _tidy_time(value: Any) -> Any:
-    if isinstance(value, str):
-        if _NUMBER.fullmatch(value):
-            return float(value)
-        with suppress(ValueError):
-            return datetime.fromisoformat(value)
-    return value

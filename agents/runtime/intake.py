@@ -15,9 +15,13 @@ from schemas.errors import AgentFailed, Invalid, Malformed, TooLarge
 from schemas.ids import partitions_of
 from schemas.times import rfc3339
 from schemas.topics import DEAD_LETTERS, Topic
-from tables.store import Record
+from tables.store import PlainRecord, Record
 
 _MAX_KEY_BYTES = 4096
+_TOMBSTONE = (
+    "not JSON: it is a tombstone, with no value, and deletes nothing. Filter tombstones out, and "
+    'write a deletion as a message, such as "type": "erase" or "action": "remove"'
+)
 _CODES: dict[type[Exception], Code] = {
     Malformed: "not_json",
     TooLarge: "too_large",
@@ -75,14 +79,20 @@ class Intake:
     def _decoded(
         self, origin: Origin, records: Sequence[Record], batch: Batch
     ) -> tuple[Sequence[Record], list[Any]]:
+        """The valid records and their messages. Each of the others becomes a dead letter."""
         with suppress(Invalid):
             return records, self._agent.decode_all([record.value or b"" for record in records])
-        good, items = [], []
+        good, items = list[Record](), []
         for record in records:
             try:
                 items += self._agent.decode_all([record.value or b""])
             except Invalid as error:
-                self.dead_letter(origin, record, error, batch)
+                self.dead_letter(
+                    origin, record, error if record.value else Malformed(_TOMBSTONE), batch
+                )
+                if rest := error.remainder:
+                    items += self._agent.decode_all([rest])
+                    good.append(PlainRecord(record.offset, record.timestamp, record.key, rest))
             else:
                 good.append(record)
         return good, items

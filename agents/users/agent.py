@@ -5,12 +5,13 @@ from agents.runtime.batch import Batch
 from agents.unit_of_work import DeliveryAgent, UnitOfWork
 from agents.users import profiles, updates
 from agents.users.unsubscribe import Link
-from schemas.errors import NotFound
+from schemas.errors import Invalid, NotFound
 from schemas.ids import key_for
 from schemas.messages import AddressNews
 from schemas.stored import unpacker
 from schemas.topics import ADDRESS_NEWS, CONTROLS, ERASURES, USER_UPDATES
 from schemas.users import UserUpdate, decode_update
+from schemas.withdrawals import with_withdrawals
 from tables.erasures import AWAITED
 from tables.notifications import MARKS, Mark
 from tables.users import USERS, User
@@ -23,7 +24,13 @@ class Users(DeliveryAgent[UserUpdate]):
     lane = Lane.URGENT
 
     def decode_all(self, values: list[bytes], /) -> list[UserUpdate]:
-        return list(map(decode_update, values))
+        items = []
+        for raw in values:
+            try:
+                items.append(decode_update(raw))
+            except Invalid as error:
+                raise with_withdrawals(error, raw) from None
+        return items
 
     def keys_of(self, items: list[UserUpdate]) -> list[str]:
         return [update.user_id for update in items]
@@ -35,7 +42,7 @@ class Users(DeliveryAgent[UserUpdate]):
                 updates.apply(uow, update, at_ms)
 
     def update(self, batch: Batch, items: list[UserUpdate]) -> list[User]:
-        """For HTTP, whose updates are stamped now."""
+        """Apply updates that came by HTTP, as made just now, and return each resulting user."""
         with UnitOfWork(self.dependencies, batch) as uow:
             uow.fetch_users(self.keys_of(items))
             return [updates.apply(uow, update, batch.now_ms, is_live=True) for update in items]

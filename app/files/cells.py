@@ -1,4 +1,4 @@
-"""Turns what a file holds into the value that a field takes. The decoder judges the result."""
+"""Converts a CSV cell or a JSON value to its field's type. The decoder then validates it."""
 
 import re
 import unicodedata
@@ -11,6 +11,7 @@ from msgspec import inspect
 
 from app.files.dates import TimeReader
 from app.files.names import fold, shown
+from schemas.coercion import coercion_for
 from schemas.errors import Invalid
 from schemas.wire import Id, parse_json
 
@@ -31,7 +32,7 @@ _SCALARS = {bool: "true or false", int: "a whole number", float: "a number"}
 
 
 class Readers(NamedTuple):
-    """A CSV cell is always text. A JSON value has a type, so it needs less interpreting."""
+    """One field's converters: for a CSV cell, which is always text, and for a JSON value."""
 
     from_text: Callable[[str], Any]
     from_json: Callable[[Any], Any] = lambda value: value
@@ -56,7 +57,10 @@ def readers_for(kind: inspect.Type, keywords: Collection[str], day_first: bool |
             return _for_any_text(partial(_scalar, float))
         case inspect.CollectionType():
             return Readers(partial(_list, readers_for(kind.item_type, (), day_first).from_text))
-        case inspect.DictType() | inspect.StructType():
+        case inspect.DictType():
+            coerce = coercion_for(kind)
+            return Readers(lambda text: coerce(parse_json(text.encode())), coerce)
+        case inspect.StructType():
             return Readers(lambda text: parse_json(text.encode()))
     return Readers(_composed)
 

@@ -7,17 +7,19 @@ from dateutil import parser
 
 from app.files.names import shown
 from schemas.errors import Invalid
+from schemas.times import DIGIT_DATE, parse_iso
 
 _EXAMPLE = "2024-03-14T09:30:00Z"
 _MAX_CHARS = 100
 _NUMBER = re.compile(r"[0-9]{1,20}(\.[0-9]+)?")
-_DIGIT_DATE = re.compile(r"20\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(\d{6})?")
 # A spreadsheet keeps a date as days since 1900. These are the years 2009 to 2036.
 _SPREADSHEET_DAYS = range(40_000, 50_000)
 _YEAR_FIRST = re.compile(r"\d{4}")
 _DOTTED = re.compile(r"\d\d?\.\s?\d\d?\.\s?\d{4}")
 # dateutil would read GMT+0100 as an hour behind, and cannot read "(Central European Time)".
 _AROUND_OFFSET = re.compile(r"(?:GMT|UTC)(?=[+-]\d)|\(.*\)$")
+# dateutil would take the last part for the time of day: an offset after a date, or with no sign.
+_STRAY_OFFSET = re.compile(r"\d{4}-\d\d-\d\d[+-]\d\d(:?\d\d)?$|:\d\d(\.\d+)? \d\d:\d\d$")
 _FILLERS = datetime(2000, 1, 1), datetime(2004, 3, 2)
 
 
@@ -37,11 +39,11 @@ class TimeReader:
         except ValueError, ArithmeticError:
             raise Invalid(
                 f"{shown(text)} is not a time; write it like {_EXAMPLE}, "
-                "or as epoch seconds or milliseconds with every digit"
+                "or as an epoch time with every digit"
             ) from None
 
     def _epoch(self, number: int | float, text: str) -> int | float:
-        looks_like_a_date = int(number) in _SPREADSHEET_DAYS or _DIGIT_DATE.fullmatch(text)
+        looks_like_a_date = int(number) in _SPREADSHEET_DAYS or DIGIT_DATE.fullmatch(text)
         if looks_like_a_date and not self._counts_from_zero:
             raise Invalid(f"{shown(text)} may be a date or an epoch time; write it like {_EXAMPLE}")
         # A made-up log may start its clock at 0, and then passes through those numbers.
@@ -50,12 +52,9 @@ class TimeReader:
 
 
 def _parse(text: str, day_first: bool | None) -> datetime:
-    if len(text) > _MAX_CHARS:
+    if len(text) > _MAX_CHARS or _STRAY_OFFSET.search(text):
         raise ValueError
-    try:
-        return datetime.fromisoformat(text)
-    except ValueError:
-        return _parse_spelled(text, day_first)
+    return parse_iso(text) or _parse_spelled(text, day_first)
 
 
 def _parse_spelled(text: str, day_first: bool | None) -> datetime:

@@ -37,6 +37,11 @@ class Fields:
         self.declared = list(self._within(inspect.type_info(struct), (), required=True))
         self._by_fold = {fold(field.name): field for field in self.declared}
         self._by_fold |= {fold(alias): self._by_fold[fold(name)] for alias, name in aliases.items()}
+        self._alias_ranks = {fold(alias): rank for rank, alias in enumerate(aliases, 1)}
+
+    def rank(self, name: str) -> int:
+        """How good a name is for its field: 0 for the field's own, then the aliases in order."""
+        return self._alias_ranks.get(fold(name), 0)
 
     def find(self, name: str) -> Field | None:
         """A declared field, or a key inside one that takes any keys, such as `data.text`."""

@@ -12,14 +12,15 @@ from app.files.mapping import FieldMap
 from app.files.names import did_you_mean, shown
 from app.files.rows import CODE_FENCE, Document, Row, Unit
 from app.files.source import MAX_ROW_CHARS, NOT_UTF8, BadRow, Line, Unreadable
-from schemas.errors import Invalid
-from schemas.wire import parse_json
+from schemas.errors import Invalid, Malformed
+from schemas.wire import parse_json, repair_text
 
 # If none of this many rows has every required field, the fault is the file's and not the rows'.
 OPENING_ROWS = 1000
 
 _NOT_ROWS = ("//", "#", CODE_FENCE)
 _INDEX = re.compile(r"\d{1,9}")
+_STRAY_BYTE = re.compile("[\udc80-\udcff]")
 _MAX_SUGGESTED_DEPTH = 4
 
 
@@ -34,7 +35,7 @@ def split_document(lines: Iterable[Line], is_array: bool) -> Iterator[Line]:
                 f"JSON that is not one object on each line is limited to {MAX_ROW_CHARS:,} "
                 f"characters. Convert it with jq -c '{'.[]' if is_array else '.'}'."
             )
-    raw = whole.getvalue().encode(errors="surrogateescape")
+    raw = repair_text(whole.getvalue().encode(errors="surrogateescape"))
     try:
         if is_array:
             items = msgspec.json.decode(raw, type=list[msgspec.Raw])
@@ -97,9 +98,11 @@ def json_rows(lines: Iterable[Line], unit: Unit, field_map: FieldMap) -> Iterato
 def _parse(text: str, dotted: list[str]) -> Document:
     """The row's object, with each dotted path that `--map` names as a key of its own."""
     try:
-        document = parse_json(text.removesuffix(",").encode())
-    except UnicodeEncodeError:
-        raise Invalid(NOT_UTF8) from None
+        document = parse_json(text.removesuffix(",").encode(errors="surrogateescape"))
+    except Malformed:
+        if _STRAY_BYTE.search(text):
+            raise Invalid(NOT_UTF8) from None
+        raise
     if not isinstance(document, dict):
         raise Invalid("is not a JSON object")
     for path in dotted:

@@ -18,10 +18,14 @@ class FieldMap:
     """The user's `--map` and `--set` options, checked against a message type."""
 
     def __init__(
-        self, fields: Fields, maps: Sequence[str], sets: Sequence[str], stand_ins: Mapping[str, str]
+        self,
+        fields: Fields,
+        maps: Sequence[str],
+        sets: Sequence[str],
+        alternatives: Mapping[str, str],
     ) -> None:
         self._fields = fields
-        self._stand_ins = stand_ins
+        self._alternatives = alternatives
         self.options: dict[str, str] = {}
         """By field name, the option that fills it."""
         self.columns: dict[str, tuple[Field, str]] = {}
@@ -73,11 +77,11 @@ class FieldMap:
         rank = {field.path[0]: rank for rank, field in enumerate(self._fields.declared)}
         used = {index for _, index in chosen.values()}
         roots = {step.path[0] for step in steps} | {f.path[0] for f, _ in self.columns.values()}
-        roots |= {name for name, stand_in in self._stand_ins.items() if stand_in in roots}
+        roots |= {name for name, other in self._alternatives.items() if other in roots}
         return Binding(
             names=names,
             delimiter=delimiter,
-            spoken_for=frozenset(map(fold, [*self.options, *chosen])),
+            filled=frozenset(map(fold, [*self.options, *chosen])),
             # Parents go first, so that `data.text` adds to `data`.
             steps=sorted(steps, key=lambda step: (rank[step.path[0]], step.path)),
             columns_used=len(used),
@@ -88,7 +92,7 @@ class FieldMap:
         )
 
     def _choose(self, names: Sequence[str]) -> tuple[dict[str, tuple[Field, int]], str | None]:
-        """Each field's column, and a complaint if two columns have an equal claim to one."""
+        """Each field's column, and an error message if two columns match one field equally well."""
         claims: dict[str, list[tuple[Field, int]]] = defaultdict(list)
         for index, name in enumerate(names):
             folded = fold(name)
@@ -101,7 +105,9 @@ class FieldMap:
         chosen, clash = {}, None
         for name, rivals in claims.items():
             wanted = self.columns[name][1] if name in self.columns else name
-            best = [rival for rival in rivals if names[rival[1]] == wanted] or rivals
+            ranks = [(names[i] != wanted, self._fields.rank(names[i])) for _, i in rivals]
+            top = min(ranks)
+            best = [rival for rival, rank in zip(rivals, ranks, strict=True) if rank == top]
             chosen[name] = best[0]
             if len(best) > 1:
                 twins = listed(names[index] for _, index in best)
@@ -109,7 +115,7 @@ class FieldMap:
         return chosen, clash
 
     def explain(self, names: Sequence[str], binding: Binding, place: str) -> Unreadable:
-        """Why rows with these columns cannot be used, and the options that would mend it."""
+        """Why rows with these columns cannot be used, and the options that would correct that."""
         faults = []
         for field in binding.unfound:
             column = self.columns[field.name][1]
@@ -124,11 +130,17 @@ class FieldMap:
             faults.append(
                 f"{field.name} is required: add --map {option} or --set {field.name}=VALUE"
             )
+            if other := self._alternatives.get(field.name):
+                inner = [each.name for each in self._fields.declared if each.path[:-1] == (other,)]
+                faults[-1] += f", or do without it: --map {inner[0]}=COLUMN"
         heading = f"{place} has the columns {listed(filter(None, names))}, and:"
         return Unreadable("\n  ".join([heading, *(faults or ["none of them fills a field"])]))
 
 
 def _also_fills(namesake: Field, mapped: list[Field]) -> bool:
-    """After `--map event_type=action`, that column holds event types and is not the action."""
+    """Whether a column that `--map` uses still fills the field that it is named like.
+
+    After `--map event_type=action`, that column holds event types and is not the action.
+    """
     is_taken = any(field.required for field in mapped)
     return not is_taken or namesake.required or isinstance(namesake.kind, inspect.StrType)

@@ -1,6 +1,7 @@
 """Rows of notification requests, whose variables and topic depend on each row's template."""
 
-from collections.abc import Callable
+import shlex
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from app.files.rows import Binding, Document
 from app.files.source import Unreadable
 from app.templates import load_directory
 from schemas.errors import BelfryError, Invalid, NotFound
-from schemas.requests import Request, decode_request, request_topic
+from schemas.requests import SYNONYMS, Request, decode_request, request_topic
 from schemas.templates import Template, check_template_id, parse_template
 
 # Each costs a request. More than this means that the column holds something else.
@@ -35,7 +36,7 @@ def notification_kind(directory: Path | None) -> MessageKind[Request]:
         decode=rows.decode,
         topic=lambda request: request_topic(rows.template(request.template_id).template.priority),
         key=lambda request: request.user_id,
-        stand_ins={"userId": "to"},
+        alternatives={"userId": "to"},
         complete=rows.complete,
         unused=rows.unused,
     )
@@ -58,9 +59,18 @@ def _fetch(api: Api, template_id: str) -> CompiledTemplate | None:
         ) from None
 
 
-def _in_doubt(kind: str, binding: Binding) -> bool:
-    """Spreadsheets separate cells with semicolons in the countries that write 1.000 for 1000."""
+def _point_is_ambiguous(kind: str, binding: Binding) -> bool:
+    """Whether 1.000 may mean 1000, as it does where spreadsheets separate cells with semicolons."""
     return kind.startswith("integer") or (kind.startswith("number") and binding.delimiter == ";")
+
+
+def _refuse_misnamed_schedule(declared: Iterable[str], binding: Binding, values: list[Any]) -> None:
+    """Refuse a time in a column such as `Send At`, unless the template has it as a variable."""
+    for synonym in SYNONYMS:
+        column = binding.spare_column(synonym, within="variables")
+        if column is not None and values[column] and fold(synonym) not in map(fold, declared):
+            option = shlex.quote(f"scheduleAt={binding.names[column]}")
+            raise Invalid(f"is not a field; add --map {option}, or --set scheduleAt=", synonym)
 
 
 class _Rows:
@@ -91,13 +101,15 @@ class _Rows:
             return document  # The decoder will say what is wrong.
         compiled = self.template(template_id)
         declared = compiled.template.variables
+        if binding.ignored and fold("scheduleAt") not in binding.filled:
+            _refuse_misnamed_schedule(declared, binding, values)
         variables = self._respelled(given, compiled)
         for name, kind in declared.items():
             if name not in variables:
                 column = binding.spare_column(name, within="variables")
                 if column is not None and values[column] is not None:
                     variables[name] = values[column]
-            if isinstance(cell := variables.get(name), str) and _in_doubt(kind, binding):
+            if isinstance(cell := variables.get(name), str) and _point_is_ambiguous(kind, binding):
                 refuse_point_of_thousands(cell, f"variables.{name}")
         return document | {"variables": compiled.convert_cells(variables)}
 

@@ -15,7 +15,7 @@ Document = dict[str, Any]
 
 
 class Step(NamedTuple):
-    """Fills one field from one column, or from none."""
+    """Fills one field from one column, or with a constant."""
 
     path: tuple[str, ...]
     column: int | None
@@ -35,7 +35,7 @@ class Binding:
     names: Sequence[str]
     delimiter: str | None
     """What separates the cells of a CSV row. JSON has none."""
-    spoken_for: frozenset[str]
+    filled: frozenset[str]
     """The folded names of the fields that a column or an option fills."""
     steps: list[Step]
     columns_used: int
@@ -45,6 +45,7 @@ class Binding:
     """Fields whose `--map` names a column that is not there."""
     ignored: list[str]
     clash: str | None
+    """The error, if two columns would fill one field."""
     _spare: dict[tuple[str, str], int | None] = field(default_factory=dict)
 
     def spare_column(self, key: str, within: str) -> int | None:
@@ -52,7 +53,7 @@ class Binding:
         if (key, within) not in self._spare:
             alike = [index for index, name in enumerate(self.names) if fold(name) == fold(key)]
             best = [index for index in alike if self.names[index] == key] or alike
-            if fold(within + key) in self.spoken_for:
+            if fold(within + key) in self.filled:
                 best = []
             if len(best) > 1:
                 twins = listed(self.names[index] for index in best)
@@ -60,18 +61,24 @@ class Binding:
             self._spare[key, within] = best[0] if best else None
         return self._spare[key, within]
 
-    def document(self, values: list[Any], defaults: Mapping[str, Any]) -> Document:
-        """Among the values, `None` stands for an empty cell."""
+    def document(
+        self, values: list[Any], defaults: Mapping[str, Any]
+    ) -> tuple[Document, Invalid | None]:
+        """The cells that can be read, and the error of the first that cannot.
+
+        Among the values, `None` stands for an empty cell.
+        """
         document: Document = {**defaults}
-        try:
-            for path, column, read in self.steps:
-                value = "" if column is None else values[column]
-                if value is not None:
+        first_error = None
+        for path, column, read in self.steps:
+            value = "" if column is None else values[column]
+            if value is not None:
+                try:
                     parent = document if len(path) == 1 else _parent(document, path)
                     parent[path[-1]] = read(value)
-        except Invalid as error:
-            raise error.within(".".join(path)) from None
-        return document
+                except Invalid as error:
+                    first_error = first_error or error.within(".".join(path))
+        return document, first_error
 
 
 def _parent(document: Document, path: tuple[str, ...]) -> Document:

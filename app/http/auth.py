@@ -11,7 +11,7 @@ from yarl import URL
 from agents.controls import Controls
 from agents.users import tokens
 from app.http.problems import Forbidden, Unauthenticated
-from schemas.errors import BelfryError
+from schemas.errors import BelfryError, Unavailable
 from schemas.settings import Caller, Scope
 from schemas.times import now_ms
 
@@ -20,11 +20,11 @@ class Identity(NamedTuple):
     name: str
     scopes: frozenset[Scope]
     expires_ms: int = 0
-    """Of a user's token."""
+    """When a user's token expires. Zero for an API key."""
 
     @property
     def sees_all(self) -> bool:
-        """Otherwise it may only ask after the notifications that it sent."""
+        """Whether it may read every notification, and not only those that it sent."""
         return bool(self.scopes & {"read", "admin"})
 
 
@@ -56,7 +56,7 @@ class Keys:
     def authorise(
         self, request: web.Request, scopes: Collection[Scope], user_id: str | None
     ) -> Identity:
-        """Any one of `scopes` will do. So will the token of `user_id`, if the route gives one."""
+        """Identify a caller whose key has one of `scopes`, or who has the token of `user_id`."""
         key = bearer(request)
         if identity := self._by_digest.get(_digest(key)):
             if identity.scopes.isdisjoint(scopes) and "admin" not in identity.scopes:
@@ -75,7 +75,9 @@ class Keys:
         return _LOCAL
 
     def _user(self, token: str, user_id: str | None) -> Identity:
-        if not (claim := tokens.verify(self._controls.secrets, "user", token, now_ms())):
+        if not (secrets := self._controls.secrets):
+            raise Unavailable("This worker is starting")
+        if not (claim := tokens.verify(secrets, "user", token, now_ms())):
             raise Unauthenticated("The key or token is not known, or has expired")
         if claim[0] != user_id:
             raise Forbidden("A user's token reaches only their own inbox, preferences and devices")
@@ -92,7 +94,7 @@ def _digest(key: str) -> bytes:
 
 
 def _refuse_other_sites(request: web.Request) -> None:
-    """With no keys, any web page that the developer visits could otherwise call the API."""
+    """Refuse a foreign Host or Origin. With no keys, any web page could otherwise call the API."""
     origin = request.headers.get("Origin")
     if _names_loopback(request.host) and (not origin or _names_loopback(origin.partition("//")[2])):
         return

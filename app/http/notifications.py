@@ -46,7 +46,7 @@ class Outcomes(Struct):
     """In the order of the requests."""
 
 
-class _Wrapped(Struct):
+class _Wrapped(Struct, forbid_unknown_fields=True):
     notifications: _Items
 
 
@@ -115,7 +115,7 @@ async def submit_batch(services: Services, call: Call) -> Outcomes:
 
 
 def _read(call: Call, raw: bytes) -> Request:
-    request = decode_request(raw)
+    request = decode_request(raw, refuse_unknown=True)
     request.caller = call.caller.name or request.caller
     if not request.trace_id and (
         parent := _TRACEPARENT.match(call.request.headers.get("traceparent", ""))
@@ -125,7 +125,7 @@ def _read(call: Call, raw: bytes) -> Request:
 
 
 async def _admit(services: Services, hashed: int, requests: list[Request]) -> list[Verdict]:
-    """The requests are all for one partition."""
+    """Submit requests of one partition, with a second try if a user or template is unknown."""
 
     async def submit_all(some: list[Request]) -> list[Verdict]:
         routers = [_router_for(services.agents, request) for request in some]
@@ -150,7 +150,7 @@ async def _admit(services: Services, hashed: int, requests: list[Request]) -> li
 
 
 def _router_for(agents: Topology, request: Request) -> Router:
-    """A class has one lane, whichever way it comes in."""
+    """The router for the template's priority, so that marketing by HTTP cannot delay a code."""
     with suppress(TemplateUnreadable):
         template = agents.controls.template(request.template_id)
         if template and template.template.priority == "marketing":

@@ -16,7 +16,8 @@ from schemas.times import duration_schema
 _PARAMETER = re.compile(r"\{(\w+)[^}]*\}")
 _LENIENCY = (
     "Bodies may be a little looser than their schemas: an integer is taken for a string, and "
-    "`null` or an empty string in an optional field means that it is absent."
+    "`null` or an empty string in an optional field means that it is absent. An unknown field "
+    "in a notification, a profile or preferences is refused."
 )
 
 

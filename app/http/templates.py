@@ -35,6 +35,8 @@ async def put_template(services: Services, call: Call) -> Version:
     check_nesting(document, "")
     # So that what GET returns can be edited and put back.
     definition = {name: value for name, value in document.items() if name not in ("id", "version")}
+    if definition.get("variables") == []:  # PHP's empty map.
+        del definition["variables"]
     template = compile_template(call["id"], parse_template(definition))
     await publish_everywhere(services, bearer(call.request), template_records(template))
     return Version(template.id, template.version)
@@ -57,6 +59,6 @@ async def list_templates(services: Services, call: Call) -> Versions:
 
 
 async def publish_template(services: Services, template: CompiledTemplate) -> None:
-    """Waits for this worker alone, which is enough for `belfry up`."""
+    """Publish a template and wait until this worker has it, which is enough for `belfry up`."""
     await services.publisher.publish(CONTROLS, template_records(template))
     await services.runtime.refresh_global_table()

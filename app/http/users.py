@@ -8,8 +8,9 @@ from msgspec import Struct
 
 from agents.users import profiles, tokens
 from app.http.routes import Call, Routes, Services, up_to
-from schemas.errors import Conflict, Unavailable
+from schemas.errors import Conflict, Invalid, Unavailable
 from schemas.ids import hash_of
+from schemas.spelling import FieldNames
 from schemas.times import DAY_MS, HOUR_MS, SECOND_MS, now_ms, rfc3339
 from schemas.users import MAX_UPDATE_BYTES, Clearable, Device, Preferences, Profile, decode_update
 from schemas.wire import check_nesting, parse_json
@@ -19,6 +20,12 @@ routes = Routes()
 
 MAX_TOKEN_SECONDS = 30 * DAY_MS // SECOND_MS
 _USER = "/v1/users/{userId}"
+# Every record on `user-updates` may have these, and the same JSON works here.
+_COMMON_FIELDS = ("type", "userId", "updatedAt", "clear")
+_BODIES: dict[str, type[Struct]] = {"profile": Profile, "preferences": Preferences}
+_NAMES = {kind: FieldNames(body, also=_COMMON_FIELDS) for kind, body in _BODIES.items()}
+_DEVICE_NAMES = FieldNames(Device, also=["updatedAt"])
+_READ_ONLY_FIELDS = ("devices", "suppressed")
 
 
 class UserView(Profile, kw_only=True, rename="camel"):
@@ -45,7 +52,7 @@ class UserToken(Struct, rename="camel"):
 @routes.add("PUT", _USER, "users", body=Profile, reply=UserView, errors=(409,))
 async def put_profile(services: Services, call: Call) -> UserView:
     """Create a user, or change the fields that are given. `null` clears one."""
-    return _view(call, await _update(services, call, "profile", _fields(call, Profile)))
+    return _view(call, await _update(services, call, "profile", _fields(call, "profile")))
 
 
 @routes.add("GET", _USER, "users", "read", reply=UserView, errors=(404,))
@@ -76,7 +83,7 @@ async def erase(services: Services, call: Call) -> Erasing:
 )
 async def put_preferences(services: Services, call: Call) -> Preferences:
     """Change the channels, categories and quiet hours that are given. `null` clears the hours."""
-    user = await _update(services, call, "preferences", _fields(call, Preferences))
+    user = await _update(services, call, "preferences", _fields(call, "preferences"))
     return profiles.preferences_of(user)
 
 
@@ -93,7 +100,10 @@ async def read_preferences(services: Services, call: Call) -> Preferences:
 )
 async def add_device(services: Services, call: Call) -> Devices:
     """Register a device, and take it from any user who had it before."""
-    user = await _update(services, call, "device", _fields(call, Device))
+    document = _document(call)
+    # SDKs describe a device with many more fields, and none of them changes what is sent.
+    _DEVICE_NAMES.check(document, refuse_unknown=False)
+    user = await _update(services, call, "device", _DEVICE_NAMES.respell(document))
     return Devices(profiles.devices_of(user))
 
 
@@ -136,14 +146,35 @@ async def _update(services: Services, call: Call, kind: str, fields: dict[str, A
     return user
 
 
-def _fields(call: Call, kind: type[Struct]) -> dict[str, Any]:
-    """Only those of `kind`: a user's token may set their preferences, but not their email."""
-    document = parse_json(call.body, dict[str, Any], MAX_UPDATE_BYTES)
+def _document(call: Call) -> dict[str, Any]:
+    """The body's JSON object. PHP writes an empty one as []."""
+    document = parse_json(call.body, dict[str, Any] | tuple[()], MAX_UPDATE_BYTES) or {}
     check_nesting(document, "", call.body)
-    names = (*kind.__struct_encode_fields__, "updatedAt")
-    fields = {name: document[name] for name in names if name in document}
-    cleared = [name for name in get_args(Clearable) if fields.get(name, True) in (None, "")]
-    return fields | {"clear": cleared}
+    return document
+
+
+def _fields(call: Call, kind: str) -> dict[str, Any]:
+    """The body as the fields of an update of this type, with each `null` listed in `clear`.
+
+    Other types' fields are kept out: a user's token may set their preferences, but not their email.
+    """
+    document = _document(call)
+    if kind == "profile" and "userId" in document:  # What GET returns can be edited and put back.
+        document = {name: v for name, v in document.items() if name not in _READ_ONLY_FIELDS}
+    own = _BODIES[kind].__struct_encode_fields__
+    if kind == "profile" and (misplaced := document.keys() & Preferences.__struct_encode_fields__):
+        raise Invalid(f"is not part of a profile; use PUT {_USER}/preferences", min(misplaced))
+    _NAMES[kind].check(document, refuse_unknown=True)
+    for name, expected in (("type", kind), ("userId", call["userId"])):
+        if str(document.get(name) or expected) != expected:
+            raise Invalid("does not agree with the URL", name)
+
+    clearable, listed = [n for n in get_args(Clearable) if n in own], document.get("clear") or []
+    if not (isinstance(listed, list) and all(name in clearable for name in listed)):
+        raise Invalid(f"must be a list of this route's fields: {', '.join(clearable)}", "clear")
+    nulls = [name for name in clearable if document.get(name, True) in (None, "", [])]
+    fields = {name: document[name] for name in (*own, "updatedAt") if name in document}
+    return fields | {"clear": listed + nulls}
 
 
 def _find(services: Services, call: Call) -> User:

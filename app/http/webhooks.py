@@ -41,7 +41,7 @@ async def take_webhook(services: Services, call: Call) -> None:
     changes = []
     for report in reports:
         if isinstance(report, AddressReport):
-            with suppress(Invalid):  # Then it is not an address that we could have sent to.
+            with suppress(Invalid):  # Nothing could have been sent to such an address.
                 changes.append(_change_for(report, now_ms()))
     if changes:
         await services.publisher.post(

@@ -57,6 +57,9 @@ def test_the_order_of_day_and_month_is_known_or_given(text, day_first, day):
         ("20240314093000", "may be a date"),
         ("1.71041E+12", "every digit"),
         ("2024-02-30", "is not a time"),
+        ("2024-03-14-05:00", "is not a time"),
+        ("2024-03-14T09:30:00 01:00", "is not a time"),
+        ("202403140930", "may be a date"),
         ("0001-01-01T00:00+05:00", "is not a time"),
     ],
 )

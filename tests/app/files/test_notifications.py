@@ -141,3 +141,11 @@ def test_unknown_templates_are_asked_for_once_and_only_so_many(monkeypatch):
 def test_a_failed_fetch_stops_the_reading(monkeypatch, status, reply, problem):
     with fake_api(status, reply) as server, pytest.raises(Unreadable, match=problem):
         read_through(server, monkeypatch, row(**ANA))
+
+
+def test_a_time_to_send_under_another_name_is_not_ignored(kind):
+    content = as_csv(row(**ANA, **{"Send At": "2027-01-20T09:00:00Z"}))
+    (bad,) = read(content, kind=kind).bad
+    assert "add --map 'scheduleAt=Send At'" in bad
+    assert read(content, maps=["scheduleAt=Send At"], kind=kind).messages[0]["scheduleAt"]
+    assert read(content, sets=["scheduleAt="], kind=kind).messages == [row(variables=ANA)]

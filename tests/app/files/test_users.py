@@ -1,3 +1,5 @@
+import pytest
+
 from app.files.kinds import user_kind
 from tests.support.files import read
 
@@ -22,6 +24,53 @@ def test_one_row_holds_a_profile_a_device_and_preferences():
             "quietHours": {"start": "22:00", "end": "08:00"},
         },
         {"type": "profile", "userId": "8"},
+    ]
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        "Email Address,First Name,Phone Number",
+        "E-mail 1 - Value,Name,Phone 1 - Value",
+        "EMAIL_ADDRESS,Telephone,Mobile Phone",
+        "Email,Mobile,Phone",
+    ],
+)
+def test_a_mailing_lists_columns_are_found(header):
+    email_column = header.partition(",")[0]
+    found = read(
+        f"{header}\nana@example.com,other,'+442079460123\n",
+        maps=[f"userId={email_column}"],
+        kind=user_kind(),
+    )
+    (user,) = found.messages
+    assert (user["email"], user["phone"]) == ("ana@example.com", "'+442079460123")
+
+
+def test_a_bad_row_still_gives_its_opt_outs_or_erasure():
+    found = read(
+        "userId,type,email,timezone,platform,categories.marketing\n"
+        "1,,a@example.com,Mars,,no\n2,,,,palm,no\n3,erase,,,palm,\n4,,,Mars,,yes\n"
+        "1.2E+11,erase,,,,\n",
+        kind=user_kind(),
+    )
+    assert len(found.bad) == 5
+    assert [
+        (m["userId"], m["type"], m.get("categories"), "email" in m) for m in found.messages
+    ] == [
+        ("1", "preferences", {"marketing": False}, False),
+        ("2", "preferences", {"marketing": False}, False),
+        ("3", "erase", None, False),
+    ]
+
+
+@pytest.mark.parametrize("layout", ["%s\n%s\n", "[%s,\n%s]"])
+def test_half_a_character_and_phps_empty_map_lose_no_row(layout):
+    rows = r'{"userId": "a\ud83d"}', '{"userId": "b", "categories": [], "categories.x": false}'
+    found = read(layout % rows, kind=user_kind())
+    assert [(m["userId"], m.get("categories")) for m in found.messages] == [
+        ("a\ufffd", None),
+        ("b", {"x": False}),
     ]
 
 

@@ -126,7 +126,10 @@ def test_a_token_changes_only_what_its_route_is_for(site, api, user):
     other, own = site.user(), api.using(api.post(f"{user.path}/token")["token"])
     smuggled = {"userId": other.id, "type": "erase", "email": "x@example.com", "clear": ["phone"]}
     before = [api.get(each.path) for each in (user, other)]
-    own.put(f"{user.path}/preferences", smuggled | {"channels": {"sms": False}})
+    for name, value in smuggled.items():
+        assert own.ask("PUT", f"{user.path}/preferences", {name: value}).status == 400
+    own.post(f"{user.path}/devices", smuggled | {"platform": "ios", "token": user.id})
+    own.delete(f"{user.path}/devices/{user.id}")
     assert [api.get(each.path) for each in (user, other)] == before
     assert api.get(f"{other.path}/preferences")["channels"] == {}
 
