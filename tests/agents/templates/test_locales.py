@@ -1,6 +1,10 @@
 import pytest
+from babel.localedata import locale_identifiers
+from hypothesis import given
+from hypothesis import strategies as st
 
 from agents.templates import RenderError
+from agents.templates.locales import choose, normalise
 from tests.support.templates import body, build, fault
 
 MINUTES = "{{ plural(n, one='# minute', other='# minutes') }}"
@@ -28,6 +32,51 @@ def named(*tags, **settings):
 def test_a_locale_falls_back_to_its_parents_and_then_the_default(locale, expected):
     compiled = named("en", "de", "fr", "fr-CA", "zh", "zh-Hant", "he")
     assert compiled.render("sms", {}, locale, "UTC", "de-AT").body == expected
+
+
+@pytest.mark.parametrize(
+    ("texts", "locale", "expected"),
+    [
+        ("en-US de-DE", "en-GB", "en-US"),
+        ("en-US de-DE", "", "en-US"),
+        ("en-US de-DE", "ja", "en-US"),
+        ("en-US de-DE", "de-AT", "de-DE"),
+        ("en zh-CN zh-TW pt-BR", "zh-Hant-TW", "zh-TW"),
+        ("en zh-CN zh-TW pt-BR", "pt", "pt-BR"),
+        ("en zh-CN zh-TW", "zh-HK", "zh-TW"),
+        ("en zh-CN zh-TW", "zh-Hans-HK", "zh-CN"),
+        ("en zh-CN zh-TW", "zh", "zh-CN"),
+        ("en zh zh-TW", "zh-Hant", "zh-TW"),
+        ("en zh-HK zh-TW", "zh-MO", "zh-HK"),
+        ("en zh-HK zh-TW", "zh-Hant", "zh-TW"),
+        ("en zh-CN", "zh-TW", "en"),
+        ("en zh", "zh-TW", "zh"),
+        ("en sr sr-Latn", "sr-ME", "sr-Latn"),
+        ("en pt-BR pt-PT", "pt-AO", "pt-PT"),
+        ("en pt-AO pt-BR", "pt", "pt-BR"),
+        ("en-AU en-GB en-US", "en-IN", "en-GB"),
+        ("en-AU en-GB en-US", "en", "en-US"),
+        ("en en-GB", "en-AU", "en"),
+        ("en es es-419", "es-MX", "es-419"),
+        ("en es-AR es-ES es-MX", "es-CO", "es-MX"),
+        ("en fr-BE fr-FR", "fr-CA", "fr-FR"),
+        ("en nb", "no-NO", "nb"),
+        ("en no", "nb-NO", "no"),
+        ("en id-ID", "in", "id-ID"),
+        ("en fil", "tl-PH", "fil"),
+        ("ca-ES ca-ES-valencia", "ca-ES-valencia", "ca-ES-valencia"),
+        ("ca-ES ca-ES-valencia", "ca", "ca-ES"),
+        ("de hi-Latn", "en-IN", "de"),
+    ],
+)
+def test_the_nearest_text_in_the_users_language_and_script_wins(texts, locale, expected):
+    assert named(*texts.split()).render("sms", {}, locale, "UTC", "en").body == expected
+
+
+@given(st.lists(st.sampled_from(sorted(locale_identifiers())), min_size=1, max_size=30))
+def test_a_user_gets_their_own_locale_whenever_it_is_there(identifiers):
+    tags = {normalise(each) for each in identifiers}
+    assert [choose(tags, each, "en") for each in identifiers] == list(map(normalise, identifiers))
 
 
 def test_some_text_is_always_chosen():
