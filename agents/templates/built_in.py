@@ -10,7 +10,7 @@ _IDS = ("engagement_aggregated",)
 
 
 def built_in_templates() -> dict[str, CompiledTemplate]:
-    """The tests check these, so a worker compiles only the languages that its users read."""
+    """By id. Tests check them, so workers skip the checks and compile each locale on first use."""
     return {template_id: _load(template_id) for template_id in _IDS}
 
 

@@ -1,13 +1,13 @@
-"""The filters and tests that a template may use. None can build more than it pays for."""
+"""The filters and tests that a template may use. Each counts its work against the limit."""
 
-import re
 from collections.abc import Callable
 from typing import Any
 
 from jinja2 import StrictUndefined
 
 from agents.templates import formats, links
-from agents.templates.operations import concat, loop_over, text, weigh
+from agents.templates.characters import grapheme_at, isolated, shorten
+from agents.templates.operations import concat, count_size, loop_over, text
 from agents.templates.scope import (
     ABSENT,
     Scope,
@@ -17,9 +17,7 @@ from agents.templates.scope import (
     is_absent,
     wrong_type,
 )
-from agents.templates.sizes import shorten
-
-_DIRECTION_CONTROLS = re.compile("[\u202a-\u202e\u2066-\u2069]")
+from agents.templates.sms import is_gsm
 
 
 def default(scope: Scope, value: object, fallback: object = "", boolean: object = False) -> object:
@@ -28,7 +26,10 @@ def default(scope: Scope, value: object, fallback: object = "", boolean: object 
 
 def truncate(scope: Scope, value: object, length: object) -> str:
     written, limit = text(scope, value), int(as_number(length))
-    return written if len(written) <= limit else shorten(written, max(limit - 1, 0))
+    if not written or len(written) <= limit:
+        return written
+    ellipsis = "..."[: max(limit, 1)] if scope.prefers_gsm else "…"
+    return shorten(written, max(limit - len(ellipsis), 0), ellipsis)
 
 
 def replace(scope: Scope, value: object, old: object, new: object) -> str:
@@ -39,8 +40,8 @@ def replace(scope: Scope, value: object, old: object, new: object) -> str:
 
 def isolate(scope: Scope, value: object) -> str:
     """Keeps a name's direction of writing from disturbing the sentence around it."""
-    written = _DIRECTION_CONTROLS.sub("", text(scope, value))
-    return f"\u2068{written}\u2069" if written else ""
+    written = text(scope, value)
+    return written if scope.prefers_gsm and is_gsm(written) else isolated(written)
 
 
 def join(scope: Scope, value: object, separator: object = "", attribute: object = None) -> str:
@@ -63,7 +64,7 @@ def last(scope: Scope, value: object) -> object:
 
 
 def without(scope: Scope, value: object, unwanted: object) -> list[object]:
-    return [entry for entry in as_list(weigh(scope, value)) if entry != unwanted]
+    return [entry for entry in as_list(count_size(scope, value)) if entry != unwanted]
 
 
 def items(scope: Scope, value: object) -> object:
@@ -75,13 +76,13 @@ def items(scope: Scope, value: object) -> object:
 
 
 def look_up(value: Any, key: object) -> object:
-    """An object's key or a list's entry, and never anything of Python's."""
+    """An object's key, a list's entry or a text's character, but never a Python attribute."""
     if type(key) is not str and type(key) is not int and key is not ABSENT:
         raise wrong_type(key, "a key or an index")
     if type(value) is dict and key in value:
         return value[key]
     if type(value) in (list, tuple, str) and type(key) is int and -len(value) <= key < len(value):
-        return value[key]
+        return grapheme_at(value, key) if type(value) is str and not value.isascii() else value[key]
     # The key may be a variable's value, so it is not named.
     return StrictUndefined("a key or an index is missing")
 
@@ -107,6 +108,7 @@ FILTERS: dict[str, Callable[..., object]] = FORMATS | {
     "truncate": truncate,
     "replace": replace,
     "isolate": isolate,
+    "multiline": text,  # Only a mark for `line_breaks` to find.
     "urlencode": links.link_part,
     "join": join,
     "length": length,

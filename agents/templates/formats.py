@@ -2,6 +2,7 @@
 
 import datetime as dt
 import decimal
+import re
 from copy import copy
 from functools import cache, lru_cache
 from zoneinfo import ZoneInfo
@@ -10,6 +11,7 @@ from babel import dates, numbers
 
 from agents.templates.locales import babel_locale
 from agents.templates.scope import ABSENT, RenderError, Scope, as_number, as_text, wrong_type
+from agents.templates.sms import is_gsm, to_gsm
 from schemas.times import as_datetime, epoch_ms
 
 # One call to Babel costs about as much as this many plain steps.
@@ -19,6 +21,7 @@ _MAX_PATTERN_LENGTH = 64
 _MAX_DECIMALS = 9
 # Babel rounds by the current context, whose default would turn 0.125 into 0.12.
 _HALF_UP = decimal.Context(rounding=decimal.ROUND_HALF_UP)
+_BETWEEN_CODE_AND_DIGIT = re.compile(r"(?<=[A-Z])(?=\d)|(?<=\d)(?=[A-Z])")
 
 
 @lru_cache(maxsize=4096)
@@ -37,7 +40,8 @@ def number(scope: Scope, value: object, decimals: object = None) -> str:
     if not (decimals is None or (type(decimals) is int and 0 <= decimals <= _MAX_DECIMALS)):
         raise RenderError(f"number takes 0 to {_MAX_DECIMALS} decimals")
     scope.spend(FORMAT_STEPS)
-    return format_number(as_number(value), scope.audience.user, decimals)
+    written = format_number(as_number(value), scope.audience.user, decimals)
+    return to_gsm(written) if scope.prefers_gsm else written
 
 
 def money(scope: Scope, value: object, currency: object) -> str:
@@ -47,7 +51,8 @@ def money(scope: Scope, value: object, currency: object) -> str:
     if code not in _currencies():
         raise RenderError("money needs an ISO 4217 currency code, such as USD")
     scope.spend(FORMAT_STEPS)
-    return _format_money(as_number(value), code, scope.audience.user)
+    formatter = _format_gsm_money if scope.prefers_gsm else _format_money
+    return formatter(as_number(value), code, scope.audience.user)
 
 
 def date(scope: Scope, value: object, format: object = "medium") -> str:
@@ -62,6 +67,16 @@ def time(scope: Scope, value: object, format: object = "short") -> str:
 def _format_money(amount: int | float, code: str, locale: str) -> str:
     with decimal.localcontext(_HALF_UP):
         return numbers.format_currency(amount, code, locale=babel_locale(locale))
+
+
+@lru_cache(maxsize=4096)
+def _format_gsm_money(amount: int | float, code: str, locale: str) -> str:
+    """Writes the currency's code in place of a symbol that GSM-7 lacks: INR 5.00 for ₹5.00."""
+    written = _format_money(amount, code, locale)
+    symbol = numbers.get_currency_symbol(code, babel_locale(locale))
+    if not is_gsm(" ".join(symbol.split())):
+        written = _BETWEEN_CODE_AND_DIGIT.sub(" ", written.replace(symbol, code))
+    return to_gsm(written)
 
 
 @cache
@@ -83,10 +98,11 @@ def _format_moment(scope: Scope, value: object, format: object, part: str) -> st
     elif "%" in pattern or len(pattern) > _MAX_PATTERN_LENGTH:
         raise _bad_format()
     try:
-        return dates.parse_pattern(pattern).apply(moment, locale)
+        written = dates.parse_pattern(pattern).apply(moment, locale)
     except ValueError, LookupError, AttributeError, NotImplementedError:
         # Babel has no error of its own for a field that is unknown, or that the value lacks.
         raise _bad_format() from None
+    return to_gsm(written) if scope.prefers_gsm else written
 
 
 def _bad_format() -> RenderError:

@@ -1,22 +1,31 @@
 """Compiles the text of one field."""
 
+import re
 from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
 from typing import Any, NamedTuple, cast
 
 from jinja2 import StrictUndefined, TemplateSyntaxError, UndefinedError, nodes, pass_context
 from jinja2.runtime import LoopContext
 from jinja2.sandbox import SandboxedEnvironment
 
-from agents.templates import links, operations
+from agents.templates import links
 from agents.templates.filters import FILTERS, TESTS, look_up
-from agents.templates.rewrite import OPERATIONS, Operation, rewrite
+from agents.templates.locales import babel_locale
+from agents.templates.rewrite import OPERATIONS, rewrite
 from agents.templates.scope import RenderError, Scope
+from agents.templates.sms import is_gsm
 from agents.templates.syntax import TOO_DEEP, check_syntax
 from schemas.templates import TemplateFault
 
 _LOOP_KEYS = frozenset({"index", "index0", "revindex", "revindex0", "first", "last", "length"})
 _PLAIN = (nodes.Output, nodes.TemplateData)
-_PRINTERS: dict[str, Operation] = {"html": operations.html_text, "url": links.link_part}
+# The `{#` in `@media(…){#hero{…}}`: a selector and its block follow, and no `#}` of its own.
+_CSS_ID = re.compile(r"\{#(?![\s+-])(?=[^{}]*\{(?!#))(?!(?:(?!\{#).)*?#\})", re.DOTALL)
+_MASKED_CSS_ID = "{\ufdd0"  # A noncharacter, which Unicode sets aside for such uses.
+_CLEARER = {
+    "Missing end of comment tag": "{# opens a comment that no #} closes; as text, write {{ '{#' }}"
+}
 
 
 class _Sandbox(SandboxedEnvironment):
@@ -54,9 +63,13 @@ class Text(NamedTuple):
     fixed: str
     is_link: bool
     run: Callable[[Scope], Iterator[str]] | None
-    """Absent if the fixed part is all there is."""
+    """Yields the pieces of the text. None if the field has no tags."""
+    prefers_gsm: bool = False
+    fault: TemplateFault | None = None
+    """Set if it compiles only as earlier releases read it. Such a text may not be pushed anew."""
 
     def render(self, scope: Scope) -> str:
+        scope.prefers_gsm = self.prefers_gsm
         try:
             written = "".join(self.run(scope)).strip() if self.run else self.fixed
             return links.check_link(written) if self.is_link else written
@@ -69,31 +82,70 @@ class Text(NamedTuple):
 
 
 def parse(source: str) -> nodes.Template:
-    return _SANDBOX.parse(source)
+    """Parse as Jinja2 does, except that a CSS id selector does not open a comment."""
+    masked, count = _CSS_ID.subn(_MASKED_CSS_ID, source)
+    tree = _SANDBOX.parse(masked)
+    for node in tree.find_all((nodes.TemplateData, nodes.Const)) if count else ():
+        if isinstance(node, nodes.TemplateData):
+            node.data = node.data.replace(_MASKED_CSS_ID, "{#")
+        elif isinstance(node, nodes.Const) and isinstance(node.value, str):
+            node.value = node.value.replace(_MASKED_CSS_ID, "{#")
+    return tree
 
 
 def compile_text(
     source: str, path: str, name: str, variables: Collection[str], locale: str
 ) -> Text:
-    """The field's `name` decides how values are escaped, and `locale` which plurals it needs."""
+    """Compile one field, or raise `TemplateFault`.
+
+    `path` is `locales.TAG.CHANNEL.NAME`. The field's `name` decides how values are escaped, and
+    `locale` which plural forms it needs.
+    """
     try:
-        tree = parse(source)
+        return _compile(parse, source, path, name, variables, locale)
+    except TemplateFault as fault:
+        # A stored template may have a fault in text that was once taken for a comment.
+        with suppress(TemplateFault):
+            text = _compile(_SANDBOX.parse, source, path, name, variables, locale)
+            return text._replace(fault=fault)
+        raise
+
+
+def _compile(
+    parser: Callable[[str], nodes.Template],
+    source: str,
+    path: str,
+    name: str,
+    variables: Collection[str],
+    locale: str,
+) -> Text:
+    try:
+        tree = parser(source)
         check_syntax(tree, variables, locale)
         fixed = _fixed_text(tree)
         if all(isinstance(node, _PLAIN) for node in tree.find_all(nodes.Node)):
             return Text(path, fixed, name == "url", run=None)
-        rewritten = rewrite(tree, _PRINTERS.get(name, operations.text))
+        rewritten = rewrite(tree, name)
         rewritten.set_environment(_SANDBOX)
         run = _SANDBOX.from_string(rewritten).root_render_func
     except TemplateFault as fault:
         raise TemplateFault(fault.problem, path, fault.line) from None
     except TemplateSyntaxError as error:
-        raise TemplateFault(str(error.message), path, error.lineno or 1) from None
+        problem = _CLEARER.get(str(error.message), str(error.message))
+        raise TemplateFault(problem, path, error.lineno or 1) from None
     except RecursionError, MemoryError:  # Python's parser reports depth as a MemoryError.
         raise TemplateFault(TOO_DEEP, path) from None
     except (SyntaxError, ValueError) as error:
         raise TemplateFault(f"cannot be compiled: {error.args[0]}", path) from None
-    return Text(path, fixed, name == "url", cast(Callable[[Scope], Iterator[str]], run))
+    # An SMS whose own words need UCS-2 gains nothing from plainer values.
+    prefers_gsm = (
+        path.endswith(".sms.body")
+        and is_gsm(fixed)
+        and babel_locale(locale).text_direction == "ltr"
+    )
+    return Text(
+        path, fixed, name == "url", cast(Callable[[Scope], Iterator[str]], run), prefers_gsm
+    )
 
 
 def _fixed_text(tree: nodes.Template) -> str:

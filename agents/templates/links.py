@@ -1,4 +1,4 @@
-"""The `url` field: a variable is either the whole link, or text inside one part of it."""
+"""Keeps the `url` field safe: a value is the whole link, or is percent-encoded within it."""
 
 import re
 from collections.abc import Iterator

@@ -10,6 +10,7 @@ from agents.templates.formats import FORMAT_STEPS, format_number
 from agents.templates.locales import babel_locale
 from agents.templates.operations import concat
 from agents.templates.scope import Scope, as_number
+from agents.templates.sms import to_gsm
 from schemas.templates import TemplateFault
 
 FORMS = ("zero", "one", "two", "few", "many", "other")
@@ -47,14 +48,15 @@ def pieces(form: nodes.Expr) -> Iterator[Piece]:
 
 
 def plural(scope: Scope, value: object, **forms: Sequence[object]) -> str:
-    """Each form arrives as the texts that lie between its count marks."""
+    """Write the form that suits the count. Each form is given as its text, split at each `#`."""
     count = as_number(value)
     scope.spend(FORMAT_STEPS)
     form = "zero" if count == 0 and "zero" in forms else _form(count, scope.audience.text)
     first, *rest = forms.get(form) or forms["other"]
     parts = [first]
     for text in rest:
-        parts += (format_number(count, scope.audience.counts), text)
+        written = format_number(count, scope.audience.counts)
+        parts += (to_gsm(written) if scope.prefers_gsm else written, text)
     return concat(scope, *parts)
 
 
@@ -65,7 +67,7 @@ def _form(count: int | float, locale: str) -> str:
 
 @cache
 def _needed_forms(locale: str) -> list[str]:
-    """Those of everyday counts. `other` stands in for the rest, such as French for millions."""
+    """The forms that counts under 200 take. Rarer ones, as for French millions, use `other`."""
     reached = {_form(count, locale) for count in range(200)} | {"other"}
     return [form for form in FORMS if form in reached]
 

@@ -1,4 +1,4 @@
-"""Routes everything that prints, repeats or builds through a metered function."""
+"""Rewrites a parsed field so that it escapes what it prints and counts the work that it does."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, cast
@@ -7,6 +7,8 @@ from jinja2 import nodes
 from jinja2.visitor import NodeTransformer
 
 from agents.templates import links, operations, plurals
+from agents.templates.filters import FORMATS
+from agents.templates.line_breaks import multiline_values
 from agents.templates.scope import CHARACTERS_PER_STEP
 from agents.templates.syntax import is_constant
 
@@ -14,12 +16,14 @@ Operation = Callable[..., object]
 
 OPERATIONS: tuple[Operation, ...] = (
     operations.text,
+    operations.inline_text,
+    operations.multiline_text,
     operations.html_text,
     operations.concat,
     operations.calculate,
     operations.loop_over,
     operations.cut,
-    operations.weigh,
+    operations.count_size,
     links.link_part,
     links.whole_link,
     plurals.plural,
@@ -27,17 +31,33 @@ OPERATIONS: tuple[Operation, ...] = (
 """Installed as filters, under names that `syntax` does not let a template use."""
 
 
-def rewrite(tree: nodes.Template, printer: Operation) -> nodes.Template:
-    whole_links = links.whole_links(tree) if printer is links.link_part else []
-    body = _Rewriter(printer, whole_links).visit(tree).body
+_PRINTERS: dict[str, Operation] = {
+    "html": operations.html_text,
+    "url": links.link_part,
+    "data": operations.text,  # The app reads it, so it is passed on exactly.
+}
+_PLAIN_PRINTERS = (operations.inline_text, operations.multiline_text)
+
+
+def rewrite(tree: nodes.Template, field: str) -> nodes.Template:
+    """`field` is a name such as `body`, `html` or `data.KEY`, and decides how values print."""
+    printer = _PRINTERS.get(field.partition(".")[0], operations.inline_text)
+    own: dict[int, Operation] = {}
+    if printer is links.link_part:
+        own = dict.fromkeys(map(id, links.whole_links(tree)), links.whole_link)
+    elif printer is operations.inline_text:
+        multiline = multiline_values(tree, allow_own_line=field == "body")
+        own = dict.fromkeys(multiline, operations.multiline_text)
+    body = _Rewriter(printer, own).visit(tree).body
     # In an inner scope, `set` makes a plain local and exports nothing to the context.
     return nodes.Template([nodes.Scope(body)]).set_lineno(1)  # type: ignore[return-value]
 
 
 class _Rewriter(NodeTransformer):
-    def __init__(self, printer: Operation, whole_links: Sequence[nodes.Node]) -> None:
+    def __init__(self, printer: Operation, own_printers: dict[int, Operation]) -> None:
+        """`own_printers` holds the exceptions to `printer`, by the `id` of an expression."""
         self._printer = printer
-        self._whole_links = {id(node) for node in whole_links}
+        self._own_printers = own_printers
 
     def visit(self, node: nodes.Node, *args: Any, **kwargs: Any) -> Any:
         match node:
@@ -51,11 +71,13 @@ class _Rewriter(NodeTransformer):
     def _printed(self, part: nodes.Expr) -> nodes.Expr:
         if isinstance(part, nodes.TemplateData):
             return part
-        printer = self._printer
-        if id(part) in self._whole_links:
-            printer = links.whole_link
-        elif printer is links.link_part and isinstance(part, nodes.Filter):
-            printer = operations.text if part.name == "urlencode" else printer
+        printer = self._own_printers.get(id(part), self._printer)
+        last_filter = part.name if isinstance(part, nodes.Filter) else None
+        is_encoded = printer is links.link_part and last_filter == "urlencode"
+        # Direction marks that the author or CLDR wrote are meant.
+        is_trusted = last_filter in FORMATS or isinstance(part, nodes.Const)
+        if is_encoded or (is_trusted and printer in _PLAIN_PRINTERS):
+            printer = operations.text
         return _apply(printer, self.visit(part))
 
     def _form(self, form: nodes.Expr) -> nodes.Expr:
@@ -86,20 +108,20 @@ def _metered(node: nodes.Node) -> nodes.Node:
             # A key that the author wrote can be named when it is missing.
             return nodes.Getattr(node.node, key, "load")
         case nodes.Compare():
-            _weigh_operands(node)
+            _count_operands(node)
     return node
 
 
-def _weigh_operands(node: nodes.Compare) -> None:
-    """A comparison with a constant reads no more than the constant, unless it searches."""
+def _count_operands(node: nodes.Compare) -> None:
+    """Count what a comparison reads. One with a constant is free: it reads only that much."""
     if len(node.ops) == 1 and is_constant(node.ops[0].expr):
         return
     for operand in node.ops:
-        operand.expr = _apply(operations.weigh, operand.expr)
+        operand.expr = _apply(operations.count_size, operand.expr)
 
 
 def _steps(node: nodes.Node) -> int:
-    """The most that running this once can cost, apart from what its operations pay themselves."""
+    """The most that running this once can cost, apart from what its operations count."""
     written = getattr(node, "data", None) or getattr(node, "value", None)
     characters = len(written) if isinstance(written, str) else 0
     return 1 + characters // CHARACTERS_PER_STEP + sum(map(_steps, node.iter_child_nodes()))

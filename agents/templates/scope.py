@@ -1,4 +1,4 @@
-"""What one rendering can see and may spend, and the kinds of value that it handles."""
+"""The variables and the step limit of one rendering, and conversions between value types."""
 
 import re
 from collections.abc import Container, Mapping
@@ -7,6 +7,7 @@ from typing import Any
 from jinja2 import StrictUndefined, Undefined
 from jinja2.utils import missing
 
+from agents.templates.characters import is_blank
 from agents.templates.locales import Audience
 from schemas.errors import BelfryError
 
@@ -27,9 +28,9 @@ class RenderError(BelfryError):
 
 
 class Scope:
-    """Stands in for Jinja2's `Context`, which takes longer to build than a field does to render."""
+    """The state of one rendering. It replaces Jinja2's `Context`, which is slow to build."""
 
-    __slots__ = ("_optional", "_steps", "_variables", "audience", "timezone")
+    __slots__ = ("_optional", "_steps", "_variables", "audience", "prefers_gsm", "timezone")
 
     def __init__(
         self,
@@ -43,17 +44,25 @@ class Scope:
         self._steps = 0
         self.audience = audience
         self.timezone = timezone
+        self.prefers_gsm = False
+        """Whether filters should keep to the GSM-7 alphabet, as the rest of this SMS does."""
 
     def resolve_or_missing(self, name: str) -> Any:
         value = self._variables.get(name)
-        if (value is None or value == "") and name in self._optional:
+        if name in self._optional and is_empty(value):
             return ABSENT
         return missing if value is None else value
 
     def spend(self, steps: int = 0, characters: int = 0) -> None:
+        """Count work against the limit, and raise `RenderError` once it is passed."""
         self._steps += steps + characters // CHARACTERS_PER_STEP
         if self._steps > MAX_STEPS:
             raise RenderError(f"takes more than the limit of {MAX_STEPS:,} steps")
+
+
+def is_empty(value: object) -> bool:
+    """Whether an optional variable with this value counts as left out."""
+    return value is None or (type(value) is str and is_blank(value))
 
 
 def is_absent(value: object) -> bool:
@@ -84,7 +93,7 @@ def as_text(value: object) -> str:
 
 
 def as_number(value: object) -> int | float:
-    """Takes decimal text too, which is how many services send money."""
+    """The value as a number. Decimal text counts, since many services send money that way."""
     if type(value) is str and (decimal := _DECIMAL.fullmatch(value)):
         return float(value) if decimal[1] else int(value)
     if type(value) is not int and type(value) is not float:

@@ -57,7 +57,7 @@ def _check_size(tree: nodes.Template) -> None:
 
 
 def _check(node: nodes.Node, known: set[str], locale: str) -> None:
-    """Walks in the order of execution, so that `known` holds what has been set by then."""
+    """Raise the first fault. `known` holds the names that are set when execution gets here."""
     if problem := _problem(node, known):
         raise TemplateFault(problem, line=node.lineno or 1)
     match node:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from agents.templates.scope import ABSENT
+from agents.templates.scope import ABSENT, is_empty
 from schemas.errors import Invalid
 from schemas.templates import Template
 from schemas.wire import check_nesting, parse_json
@@ -66,7 +66,7 @@ class Variables:
         return values
 
     def with_digest_items(self, values: Mapping[str, Any]) -> Mapping[str, Any]:
-        """Makes an optional variable as optional in each held message as it is in the newest."""
+        """Mark the optional variables that each item of a digest lacks as absent, not missing."""
         digest = values.get("digest")
         if not (isinstance(digest, dict) and isinstance(digest.get("items"), list)):
             return values
@@ -74,7 +74,7 @@ class Variables:
         return {**values, "digest": {**digest, "items": items}}
 
     def _with_absent(self, item: dict[str, Any]) -> dict[str, Any]:
-        return item | {name: ABSENT for name in self.optional if item.get(name) in (None, "")}
+        return item | {name: ABSENT for name in self.optional if is_empty(item.get(name))}
 
 
 def _convert(cell: str, name: str, kind: str) -> object:

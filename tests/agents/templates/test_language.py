@@ -6,8 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from agents.templates import RenderError
+from agents.templates.language import compile_text
 from schemas.errors import Invalid
-from tests.support.templates import body, fault
+from tests.support.templates import body, fault, render
 
 ORDER = {"items": [{"name": "Tea"}, {"name": "Jam"}], "coupon": None, "total": 19.99}
 MANY = list(range(3000))
@@ -33,6 +34,42 @@ MANY = list(range(3000))
 )
 def test_the_language_does_what_the_manual_says(source, expected):
     assert body(source, order=ORDER, note=None) == expected
+
+
+@pytest.mark.parametrize(
+    "css",
+    [
+        "@media(max-width:480px){#hero{width:100%}}",
+        "@media print{#a,#b>p{color:#fff}}@supports(gap:0){#c{gap:0}}",
+        "@media screen {#hero img,\n.wide {\n  margin: 0 }\n}",
+        ".card{#title{color:red}}",
+    ],
+)
+@pytest.mark.parametrize("comment", ["", "{# note #}", "{#note#}", "{#- a {{ name }} -#}"])
+def test_css_that_looks_like_a_comment_is_kept(css, comment):
+    source = f"<style>{css}</style><p>{{{{ name }}}}</p>{comment}."
+    content = render("email", {"subject": "Hi", "body": "Hi", "html": source}, {"name": "Ana"})
+    assert content.html == f"<style>{css}</style><p>Ana</p>."
+
+
+@pytest.mark.parametrize(
+    ("source", "expected"),
+    [
+        ("a{#p{color:red}#}b", "ab"),
+        ("a{# @media print{#x{top:0}} @media screen{#y{top:0}} #}b", "ab"),
+        ("{% raw %}a{#x{top:0}}{% endraw %}", "a{#x{top:0}}"),
+        ("{{ 'a{#x{top:0}}' }} {{ '{#' }}", "a{#x{top:0}} {#"),
+        ("a{#row-{{ n }}{top:0}}", "a{#row-1{top:0}}"),
+    ],
+)
+def test_css_and_real_comments_go_together(source, expected):
+    assert body(source, n=1) == expected
+
+
+def test_a_stored_text_whose_css_hid_a_fault_still_compiles():
+    text = compile_text("a{#x{top:0}}{{ nmae }}{# note #}b", "path", "html", (), "en")
+    assert text.fixed == "ab"
+    assert "nmae is not a declared variable" in text.fault.problem
 
 
 def test_a_value_is_never_read_as_a_template():
@@ -87,6 +124,7 @@ def test_an_error_never_holds_a_value(expression):
     ("source", "problem"),
     [
         ("{{ name", "unexpected end"),
+        ("Order {#7}", "opens a comment that no #} closes"),
         ("{{ nmae }}", "nmae is not a declared variable; did you mean name?"),
         ("{% for a in name %}{% set b = a %}{% endfor %}{{ b }}", "b is not a declared"),
         ("{{ digest.count }}", "digest is not a declared"),
