@@ -19,7 +19,7 @@ from agents.providers.base import (
     RetryLater,
     Undeliverable,
 )
-from agents.providers.push import app_data, collapse_id, shown_text
+from agents.providers.push import app_data, collapse_id, fitted_payload, shown_text
 from agents.providers.transport.credentials import private_key, read_key_file
 from agents.providers.transport.http import endpoint
 from agents.providers.transport.http2 import IDLE_CUT, Headers, Http2Connection
@@ -59,7 +59,7 @@ class Apns(Provider):
         key = private_key(read_key_file(settings.key_file, "key_file"), "key_file")
         if not (isinstance(key, ec.EllipticCurvePrivateKey) and key.curve.name == "secp256r1"):
             raise Invalid("the file is not an APNs signing key (.p8, on curve P-256)", "key_file")
-        self._key = key
+        self._key = jwt.Key.load(key, "ES256")
         self._settings = settings
         self._timeout_s = settings.timeout / SECOND_MS
         self._url = endpoint(settings.base_url or "https://api.push.apple.com", "/3/device/")
@@ -91,13 +91,13 @@ class Apns(Provider):
             (b"authorization", self._authorization),
             *_delivery_headers(message),
         ]
-        give_up_at, payload = monotonic() + self._timeout_s, _payload(message)
+        give_up_at, payload = monotonic() + self._timeout_s, fitted_payload(message, _payload)
         try:
             reply = await connection.request(headers, payload, self._timeout_s)
         except RetryLater as unsent:
             if unsent.code != IDLE_CUT or monotonic() >= give_up_at:
                 raise
-            connection = self._connected()  # That says nothing of APNs, so the breaker is spared.
+            connection = self._connected()  # A stale connection is no failure of APNs.
             reply = await connection.request(headers, payload, give_up_at - monotonic())
         if reply.ok:
             return accepted_as(reply.headers.get("apns-id"))

@@ -17,7 +17,7 @@ from agents.providers.base import (
     Throttled,
     Undeliverable,
 )
-from agents.providers.push import app_data, collapse_id, shown_text
+from agents.providers.push import app_data, collapse_id, fitted_payload, shown_text
 from agents.providers.transport.credentials import Renewed
 from agents.providers.transport.google import Authorization, GoogleCredentials
 from agents.providers.transport.http import JSON, HttpClient, endpoint, within
@@ -95,7 +95,7 @@ class Fcm(Provider):
     async def send(self, message: Message) -> str:
         until = monotonic() + self._timeout_s
         url, (_, headers) = access = await self._access.get(self._timeout_s / 2)
-        body = _request(message, now_ms())
+        body = fitted_payload(message, _request)
         reply = await self._http.call("POST", url, within(until - monotonic()), headers, body)
         answer = reply.read(_Answer) or _Answer()
         if reply.ok:
@@ -133,9 +133,9 @@ class Fcm(Provider):
         return failure
 
 
-def _request(message: Message, at_ms: int) -> bytes:
+def _request(message: Message) -> bytes:
     tag, data = collapse_id(message), app_data(message)
-    ttl_ms = min(max(message.deadline_ms - at_ms, 0), _LONGEST_TTL_MS)
+    ttl_ms = min(max(message.deadline_ms - now_ms(), 0), _LONGEST_TTL_MS)
     android: dict[str, object] = {"ttl": f"{ttl_ms // SECOND_MS}s"}
     # `token` also takes an installation id.
     request = {"token": message.address, "data": data, "android": android}

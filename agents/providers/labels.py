@@ -1,4 +1,4 @@
-"""The labels that go out with a message and come back on its receipts."""
+"""Tags a message with its delivery id and attempt, and reads them back from a receipt."""
 
 import re
 from collections.abc import Mapping
@@ -17,7 +17,7 @@ def attempt_labels(message: Message) -> list[tuple[str, str]]:
 def report_for(
     labels: Mapping[str, str], provider_message_id: str | None, outcome: Result
 ) -> list[DeliveryReport]:
-    """No report if the message has no labels: another program may share the account."""
+    """The report for a receipt, or none if it has no labels, as another program's would."""
     if _DELIVERY not in labels:
         return []
     if not re.fullmatch(r"[A-Za-z0-9-]{1,256}", labels[_DELIVERY]):

@@ -41,11 +41,11 @@ class Composer:
         self._domain = self.address.rpartition("@")[2]
 
     def message_id(self, message: Message) -> str:
-        """The same for every attempt, so that a mailbox can recognise a repeat."""
+        """The Message-ID. Every attempt has the same, so a mailbox can recognise a repeat."""
         return f"<{message.delivery_id}@{self._domain}>"
 
     def compose(self, message: Message, recipient: str) -> bytes:
-        """`recipient` comes from `mailbox`."""
+        """The whole mail, with its headers. `recipient` must have been checked by `mailbox`."""
         content = message.content
         lines = [
             f"From: {self._from}",
@@ -120,7 +120,7 @@ def _encoded_words(header: str, text: str) -> str:
 
 
 def _unsubscribe_headers(url: str | None) -> list[str]:
-    """RFC 8058."""
+    """The headers for one-click unsubscribe (RFC 8058)."""
     if not url:
         return []
     if not _URL.fullmatch(url):

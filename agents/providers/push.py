@@ -1,14 +1,39 @@
 """What APNs and FCM messages have in common."""
 
+from collections.abc import Callable
 from hashlib import sha256
 
+from msgspec.structs import replace
+
 from agents.providers.base import Message
+from agents.templates.characters import shorten
 
 _LONGEST_COLLAPSE_ID = 64
+_MAX_PAYLOAD_BYTES = 4096
+_ELLIPSIS_BYTES = len("…".encode())
+
+
+def fitted_payload(message: Message, encode: Callable[[Message], bytes]) -> bytes:
+    """Encode the message within the providers' limit, if that can be done.
+
+    The rendered content leaves room for usual ids, but a collapse key can take kilobytes. Then
+    the body is cut. If that is not enough, the app gets the key's hash in place of the key.
+    """
+    payload = encode(message)
+    if (excess := len(payload) - _MAX_PAYLOAD_BYTES) <= 0:
+        return payload
+    body = message.content.body
+    kept = body.encode()[: -excess - _ELLIPSIS_BYTES].decode(errors="ignore")
+    if kept:
+        content = replace(message.content, body=shorten(body, len(kept)))
+        return encode(replace(message, content=content))
+    if message.collapse_key and (hashed := collapse_id(message)) != message.collapse_key:
+        return fitted_payload(replace(message, collapse_key=hashed), encode)
+    return payload
 
 
 def collapse_id(message: Message) -> str:
-    """Messages that share it replace each other on the device, so a repeat is harmless."""
+    """The id by which a push replaces an earlier one on the device, so a repeat is harmless."""
     key = message.collapse_key or message.notification_id
     fits_a_header = key.isascii() and key.isprintable() and " " not in key
     if fits_a_header and len(key) <= _LONGEST_COLLAPSE_ID:
@@ -17,7 +42,7 @@ def collapse_id(message: Message) -> str:
 
 
 def app_data(message: Message) -> dict[str, str]:
-    """What the app receives. A silent update shows nothing, so its text travels here."""
+    """The custom keys that the app receives. They include a silent update's title and body."""
     content = message.content
     data = {**(content.data or {}), "notificationId": message.notification_id}
     if message.collapse_key:

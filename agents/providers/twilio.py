@@ -195,7 +195,7 @@ def _secret_bytes(secret: Secret | None, setting: str) -> bytes | None:
 
 
 def _with_and_without_port(url: str) -> list[str]:
-    """Twilio signs either spelling."""
+    """The URL with and without its port, because Twilio may sign either."""
     parts = urlsplit(url)
     port = f":{parts.port or (443 if parts.scheme == 'https' else 80)}"
     host = parts.netloc.removesuffix(port)

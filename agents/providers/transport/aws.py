@@ -34,7 +34,7 @@ def aws_url(service: str, region: str) -> str:
 
 
 class AwsClient:
-    """botocore finds the credentials and signs. Its own client would block, and retry."""
+    """Makes signed calls. botocore only finds credentials and signs: its client would block."""
 
     def __init__(self, service: str, region: str, content_type: str, timeout_ms: int) -> None:
         self.http = HttpClient()
@@ -67,7 +67,7 @@ class AwsClient:
         await self.http.close()
 
     def _load_credentials(self) -> tuple[ReadOnlyCredentials, int]:
-        """Blocks: the chain may read files, run a program or call AWS."""
+        """Find credentials, and how long to keep them. Blocks on files, programs or AWS."""
         try:
             session = self._session = self._session or Session()
             if found := session.get_credentials():

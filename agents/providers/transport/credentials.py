@@ -31,7 +31,7 @@ def private_key(pem: str, setting: str) -> PrivateKeyTypes:
 
 
 class Renewed[T]:
-    """A credential that is fetched once, however many sends are waiting for it."""
+    """Caches a credential until it expires. Concurrent sends share one fetch."""
 
     def __init__(self, fetch: Callable[[], Awaitable[tuple[T, int]]]) -> None:
         """`fetch` returns the credential and how many milliseconds to keep it."""

@@ -1,4 +1,4 @@
-"""One HTTP/2 connection that knows, for every failed request, whether it may have been handled."""
+"""An HTTP/2 client whose errors say whether the server may have handled the request."""
 
 import asyncio
 import ssl
@@ -180,7 +180,7 @@ class Http2Connection(asyncio.Protocol):
                 self.retire("goaway")
 
     def _flush_soon(self) -> None:
-        """Requests made in one turn of the loop share one write."""
+        """Schedule a flush, so that requests made in one turn of the loop share one write."""
         if not self._flush_due:
             self._flush_due = True
             self._loop.call_soon(self._flush)

@@ -1,4 +1,4 @@
-"""What an HTTP reply means, wherever a provider gives no reason of its own."""
+"""Turns an HTTP reply into a message id or an error class."""
 
 import re
 from collections.abc import Mapping
@@ -55,7 +55,7 @@ class Reply(Struct, gc=False):
 
 
 def accepted_as(message_id: str | None) -> str:
-    """The id in a successful reply. Without one, it may not be the provider that answered."""
+    """The id in a successful reply. Raises InDoubt if it has none: a proxy may have answered."""
     if not message_id:
         raise InDoubt("unreadable_reply")
     return message_id
@@ -76,7 +76,7 @@ def refusal(reply: Reply, reason: str | None, classes: ErrorClasses) -> Delivery
 
 
 def retry_after_ms(header: str, at_ms: int) -> int | None:
-    """`Retry-After` holds either seconds or a date."""
+    """The wait that a `Retry-After` header asks for, in seconds or as a date, up to an hour."""
     try:
         if header.isdecimal():
             wait_ms = int(header) * SECOND_MS

@@ -41,7 +41,7 @@ async def test_a_silent_update_is_data_alone(provider, fcm):
 
 async def test_an_oversized_message_keeps_its_token_and_an_unregistered_one_goes(provider, fcm):
     fcm.behaviour = lambda call: Refuse(404, "UNREGISTERED")
-    oversized = message("first", "x" * 5000)
+    oversized = message("first", title="x" * 5000)
     assert await failure(provider.send(oversized)) == (Undeliverable, "INVALID_ARGUMENT")
     assert await failure(provider.send(message("second"))) == (DeadAddress, "UNREGISTERED")
     assert [call.address for call in fcm.calls] == ["first", "second"]

@@ -99,7 +99,8 @@ class FakeApns(FakeProvider):
         if token not in self._verified:
             with suppress(jwt.InvalidTokenError):
                 options = {"require": ["iat"], "verify_iat": False}  # Tests move the clock.
-                jwt.decode(token, self._key.public_key(), ["ES256"], options, issuer=_TEAM)
+                key = jwt.Key.load(self._key.public_key(), "ES256")
+                jwt.decode(token, key, ["ES256"], options, issuer=_TEAM)
                 if jwt.get_unverified_header(token)["kid"] == _KEY_ID:
                     self._verified.add(token)
         return token in self._verified

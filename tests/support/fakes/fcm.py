@@ -70,7 +70,10 @@ class FakeFcm(FakeProvider):
         assert form["grant_type"] == "urn:ietf:params:oauth:grant-type:jwt-bearer"
         try:
             claims = jwt.decode(
-                form["assertion"], self.key.public_key(), ["RS256"], audience=_AUDIENCE
+                form["assertion"],
+                jwt.Key.load(self.key.public_key(), "RS256"),
+                ["RS256"],
+                audience=_AUDIENCE,
             )
         except jwt.InvalidTokenError:
             return _invalid_grant()
