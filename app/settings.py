@@ -48,7 +48,7 @@ def _read(path: Path) -> dict[str, Any]:
 
 
 def _checked(settings: Settings) -> Settings:
-    """Refuse now what would otherwise fail on the first message, and settle on one spelling."""
+    """Check what types cannot, and normalise the data directory, the locale and the zone."""
     http, delivery = settings.http, settings.delivery
     if http.secret and len(http.secret.reveal()) < MIN_SECRET_LENGTH:
         raise Invalid(f"must have at least {MIN_SECRET_LENGTH} characters", "http.secret")
@@ -86,7 +86,7 @@ def _override(document: dict[str, Any], variable: str, value: str) -> None:
 
 
 def _refuse_one_underscore(variable: str, name: str) -> None:
-    """Other names, such as BELFRY_URL, are not settings."""
+    """Refuse BELFRY_HTTP_PORT, which lacks an underscore. Allow other names, as BELFRY_URL."""
     section, _, setting = name.partition("_")
     if setting in getattr(getattr(Settings(), section, None), "__struct_fields__", ()):
         meant = f"{_PREFIX}{section}__{setting}".upper()
@@ -94,7 +94,7 @@ def _refuse_one_underscore(variable: str, name: str) -> None:
 
 
 def _as_written(name: str, section: Mapping[str, Any]) -> str:
-    """A variable cannot spell `Order-Service`, so ORDER_SERVICE stands for it."""
+    """The file's key that a variable's name means: `Order-Service` for ORDER_SERVICE."""
     return next((key for key in section if re.sub(r"[-.]", "_", key.lower()) == name), name)
 
 
@@ -141,7 +141,7 @@ def _prepare(value: Any, kind: inspect.Type, path: str) -> Any:
 
 
 def _convert(values: dict[str, Any], kind: type, path: str) -> Any:
-    """Section by section, because msgspec's own errors would not name the caller or provider."""
+    """Convert one section. For the whole file, msgspec's errors would not name the section."""
     try:
         return msgspec.convert(values, kind, strict=False, dec_hook=_custom)
     except msgspec.ValidationError as error:

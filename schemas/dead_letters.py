@@ -1,4 +1,4 @@
-"""What could not go on, and why."""
+"""The record on `dead-letters`: input or a message that failed for good, with the cause."""
 
 from base64 import b64encode
 from typing import Literal

@@ -11,11 +11,11 @@ def is_plain_word(text: str) -> bool:
 
 
 class BelfryError(Exception):
-    """Something the user can put right. The command line prints it with no traceback."""
+    """A problem that the user can correct. The command line prints it with no traceback."""
 
 
 class Invalid(BelfryError):
-    """Input that can never be accepted as it stands."""
+    """Input that cannot be accepted, however often it is retried."""
 
     remainder: bytes | None = None
     """A valid message with the part of the input that must take effect all the same."""

@@ -18,6 +18,7 @@ Id = Annotated[str, Meta(min_length=1, max_length=256)]
 _LOCATED = re.compile(r"(.*?)(?: - at `(?:key` in `)?\$\.?(.*)`)?", re.DOTALL)
 _MISSING = re.compile(r"Object missing required field `(.*)`")
 _QUOTING = re.compile(r"(Invalid (?:enum )?value|Object contains unknown field) (.*)", re.DOTALL)
+_NOT_FINITE = re.compile(rb'": ?(?:NaN|-?Infinity)\b')
 # What is left of a character when a producer cuts a string by UTF-16 units or by bytes.
 _HALF_CHARACTER = re.compile(
     rb"""
@@ -84,14 +85,14 @@ def parse_json(raw: bytes, kind: Any = Any, max_bytes: int | None = None) -> Any
     except msgspec.ValidationError as error:
         raise explain(error) from None
     except ValueError as error:
-        raise framing_error(raw) or Malformed(f"not JSON ({error})") from None
+        hint = "; JSON has no NaN or Infinity, so write null" if _NOT_FINITE.search(raw) else ""
+        raise framing_error(raw) or Malformed(f"not JSON ({error}){hint}") from None
 
 
 def repair_text(raw: bytes) -> bytes:
     """JSON without its byte-order mark, and with U+FFFD in place of each half of a character."""
-    return _HALF_CHARACTER.sub(lambda match: match["whole"] or rb"\ufffd", raw).removeprefix(
-        BOM_UTF8
-    )
+    raw = raw.removeprefix(BOM_UTF8)
+    return _HALF_CHARACTER.sub(lambda match: match["whole"] or rb"\ufffd", raw)
 
 
 def explain(error: msgspec.ValidationError) -> Invalid:

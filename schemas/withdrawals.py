@@ -1,15 +1,16 @@
 """Finds the opt-outs, removals or erasure in an invalid user update, so that they still apply."""
 
+import json
 from contextlib import suppress
 from itertools import islice
 from typing import Any
 
-from msgspec import json
+from msgspec.json import encode
 
 from schemas.errors import Invalid
 from schemas.spelling import FieldNames, fold
-from schemas.users import MAX_CATEGORIES, MAX_UPDATE_BYTES, UserUpdate, decode_update
-from schemas.wire import parse_json
+from schemas.users import MAX_CATEGORIES, UserUpdate, decode_update
+from schemas.wire import repair_text
 from schemas.wrappers import without_envelope, without_frame
 
 _NAMES = FieldNames(UserUpdate)
@@ -19,11 +20,14 @@ _NO = ("false", "0", "no", "off")
 
 def with_withdrawals(error: Invalid, raw: bytes) -> Invalid:
     """The error for an invalid update, with any withdrawals in the update as its `remainder`."""
+    # Unlike msgspec, this parser reads past NaN, a raw line break and bytes that are not UTF-8.
+    parse = json.JSONDecoder(strict=False).decode
+    text = repair_text(without_frame(raw)).decode(errors="surrogateescape")
     try:
-        document = without_envelope(parse_json(without_frame(raw), Any, 16 * MAX_UPDATE_BYTES))
+        document = without_envelope(parse(text))
         if isinstance(document, str):
-            document = parse_json(document.encode())
-    except Invalid:
+            document = parse(document)
+    except ValueError, RecursionError:
         return error
     return with_withdrawals_of(error, document) if isinstance(document, dict) else error
 
@@ -35,7 +39,7 @@ def with_withdrawals_of(error: Invalid, document: dict[str, Any]) -> Invalid:
 
     def is_valid(**fields: object) -> bool:
         with suppress(Invalid, RecursionError, UnicodeError):
-            return bool(decode_update(json.encode(update | fields)))
+            return bool(decode_update(encode(update | fields)))
         return False
 
     if not is_valid():
@@ -61,7 +65,7 @@ def with_withdrawals_of(error: Invalid, document: dict[str, Any]) -> Invalid:
 
     applied = "erasure applies" if kind == "erase" else "opt-outs and removals apply"
     partial = type(error)(f"{error.problem} (only its {applied})", error.field)
-    partial.remainder = json.encode(update | found)
+    partial.remainder = encode(update | found)
     return partial
 
 

@@ -1,4 +1,4 @@
-"""Changes to a user, and what other tables must be told of them."""
+"""Applies updates, unsubscribes and erasures to a user, and notifies the address table."""
 
 from collections.abc import Iterable
 from functools import partial
@@ -30,8 +30,9 @@ _NEEDS_TIME = (
 
 
 def apply(uow: UnitOfWork, change: UserUpdate, arrived_ms: int, *, is_live: bool = False) -> User:
-    """`is_live` says that it was made just now, as over HTTP, and so is no resend of an old one.
+    """Apply one update, and return the user as they now are.
 
+    `is_live` says that it was made just now, as over HTTP, and so is no resend of an old one.
     An erased id starts again only with a profile that is known to be later than the erasure.
     """
     user_id, user = change.user_id, uow.user(change.user_id) or User()
@@ -60,7 +61,7 @@ def apply(uow: UnitOfWork, change: UserUpdate, arrived_ms: int, *, is_live: bool
 
 
 def unsubscribe(uow: UnitOfWork, link: Link) -> None:
-    """An unsubscribe from marketing holds for the reader's addresses too, whoever is written to."""
+    """Opt the user out of the link's category. For marketing, opt out their addresses too."""
     opt_out = UserUpdate("preferences", link.user_id, categories={link.category: False})
     user = apply(uow, opt_out, uow.now_ms, is_live=True)
     if link.category == "marketing":
@@ -71,7 +72,7 @@ def unsubscribe(uow: UnitOfWork, link: Link) -> None:
 
 
 def readmit(uow: UnitOfWork, user_id: str) -> None:
-    """Let the id's engagement count from now on. Its old data must have been swept already."""
+    """Stop ignoring an erased id's engagement events. Its old data must be deleted by now."""
     key = erasure_key(erasure_marker(user_id))
     uow.batch.write(CONTROLS, 0, key, b"%d" % uow.now_ms)
 
@@ -99,7 +100,7 @@ def tell_addresses(
 
 
 def _erase(uow: UnitOfWork, user_id: str, user: User, at_ms: int) -> User:
-    """Their own data goes at once. The erasure sweeper takes them out of other people's."""
+    """Delete the user's own data, and ask every partition to remove them from other people's."""
     batch, key = uow.batch, uow.user_key(user_id)
     held = [*profiles.addresses_of(user).values(), *(device.token for device in user.devices)]
     tell_addresses(uow, user_id, (profiles.Claim("release", each) for each in held), uow.now_ms)

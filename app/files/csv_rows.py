@@ -44,7 +44,7 @@ class Header(NamedTuple):
 
 
 def as_header(line: Line, field_map: FieldMap) -> Header:
-    """The line as a header, split by the delimiter that makes most sense of it."""
+    """The line as a header, split by the delimiter with which most columns match a field."""
     number, text = line
     readings = (
         Header.of(number, delimiter, _cells([text[:MAX_HEADER_CHARS]], delimiter) or [], field_map)
@@ -102,27 +102,27 @@ def _split(lines: Iterator[Line], delimiter: str) -> Iterator[tuple[int, list[st
     line = next(lines, None)
     while line:
         number, text = line
-        swallowed: list[Line] = []
+        consumed: list[Line] = []
         if '"' in text:
-            cells = _cells(_continued(text, lines, swallowed), delimiter)
+            cells = _cells(_continued(text, lines, consumed), delimiter)
         else:
             cells = text.split(delimiter)
         yield number, cells
-        if cells is None and swallowed:
+        if cells is None and consumed:
             # A stray quote took in the rows after it. Only the last can open a cell of its own.
-            *whole_rows, line = swallowed
+            *whole_rows, line = consumed
             yield from ((number, _cells([text], delimiter)) for number, text in whole_rows)
         else:
             line = next(lines, None)
 
 
-def _continued(text: str, lines: Iterator[Line], swallowed: list[Line]) -> Iterator[str]:
-    """A row's first line, then as many more as its quoted cells ask for, within the limits."""
+def _continued(text: str, lines: Iterator[Line], consumed: list[Line]) -> Iterator[str]:
+    """Yield a row's first line and then later ones, up to the limits, noting each in `consumed`."""
     yield text
     size = len(text)
     for line in lines:
-        swallowed.append(line)
+        consumed.append(line)
         size += len(line[1])
-        if size > MAX_ROW_CHARS or len(swallowed) >= MAX_ROW_LINES:
+        if size > MAX_ROW_CHARS or len(consumed) >= MAX_ROW_LINES:
             return
         yield line[1]

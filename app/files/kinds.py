@@ -1,4 +1,4 @@
-"""Types of message that a file can hold. `notifications` has the one that needs templates."""
+"""How a file holds engagement events or user updates. See `notifications` for requests."""
 
 from app.files.messages import MessageKind
 from schemas.engagement import Engagement, EngagementDecoder, record_key

@@ -1,4 +1,4 @@
-"""Compares names as people do, and suggests the one that was meant."""
+"""Compares column names whatever their case and punctuation, and quotes them in errors."""
 
 import re
 import unicodedata
@@ -6,7 +6,10 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 from itertools import islice
 
+from schemas.addresses import masked
+
 _NOT_A_LETTER = re.compile(r"[\W_]+")
+_ADDRESS = re.compile(r"[^\s@]+@[^\s@]+|\+\d[\d ()-]{6,}")
 _MAX_LISTED = 30
 _MAX_SHOWN_CHARS = 60
 
@@ -17,8 +20,9 @@ def fold(name: str) -> str:
 
 
 def shown(value: str) -> str:
-    """A user's text, short and with no control character to reach the terminal."""
-    return repr(value if len(value) <= _MAX_SHOWN_CHARS else value[:_MAX_SHOWN_CHARS] + "...")
+    """Quote a user's text for an error: shortened, escaped, and with any address masked."""
+    start = _ADDRESS.sub(lambda address: masked(address[0]), value[:_MAX_SHOWN_CHARS])
+    return repr(start + "..." * (len(value) > _MAX_SHOWN_CHARS))
 
 
 def listed(names: Iterable[str]) -> str:

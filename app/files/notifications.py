@@ -130,7 +130,7 @@ class _Rows:
         return [name for name in columns if fold(name) not in declared] + undeclared
 
     def _respelled(self, given: Document, compiled: CompiledTemplate) -> Document:
-        """`First Name` becomes the declared `first_name`."""
+        """The variables under their declared names, so that `First Name` becomes `first_name`."""
         known = compiled.variables.visible
         variables = dict(given)
         for name in [name for name in given if name not in known]:

@@ -15,7 +15,7 @@ TIMEOUT_S = 10.0
 
 
 class Sender:
-    """Reading a file blocks, so the event loop runs only while a batch is on its way."""
+    """Publishes messages in batches, from blocking code. Its event loop runs only in `flush`."""
 
     def __init__(self, publisher: Publisher, runner: asyncio.Runner) -> None:
         self.acknowledged: dict[Topic, int] = defaultdict(int)

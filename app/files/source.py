@@ -34,13 +34,13 @@ class BadRow(NamedTuple):
 
 
 class Source(io.BufferedIOBase):
-    """Bytes as they arrive, with a count of those read."""
+    """A binary stream that counts the bytes read, and says when a read is about to block."""
 
     def __init__(self, stream: Any, size: int | None = None) -> None:
         self.size = size
         self.position = 0
         self.before_wait: Callable[[], None] = lambda: None
-        """Called when a pipe has run dry, so that rows already read need not wait for more."""
+        """Called when a pipe is empty, so that rows already read need not wait for more."""
         self._stream = stream
         self._is_pipe = not stream.seekable()
         self._ahead: bytes = stream.read(len(_GZIP_MAGIC))
@@ -80,7 +80,7 @@ class Source(io.BufferedIOBase):
 
 @contextmanager
 def open_source(name: str) -> Iterator[Source]:
-    """`-` is standard input."""
+    """Open the named file, or standard input for `-`."""
     if name == "-":
         yield Source(sys.stdin.buffer)
         return

@@ -1,4 +1,4 @@
-"""Who is calling, and what they may do."""
+"""Authenticates API keys and users' tokens, and checks their scopes."""
 
 from collections.abc import Collection, Mapping
 from hashlib import sha256

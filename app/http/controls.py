@@ -30,7 +30,7 @@ async def refresh_controls(services: Services, call: Call) -> None:
 
 
 async def publish_everywhere(services: Services, key: str, records: list[ControlRecord]) -> None:
-    """`key` is the API key to ask the other workers with."""
+    """Publish the records, and wait until every worker has them. `key` is the caller's API key."""
     await services.publisher.publish(CONTROLS, records)
     runtime, confirmed, silent = services.runtime, set[str](), {services.runtime.url}
 

@@ -1,4 +1,4 @@
-"""What became of notifications, and cancelling one."""
+"""Routes for a notification's status, a user's history, and cancelling a notification."""
 
 from collections.abc import Iterable
 from functools import partial
@@ -39,7 +39,7 @@ class Timeline(Struct):
     "GET", "/v1/notifications/{id}", "read", "send", reply=NotificationStatus, errors=(404,)
 )
 async def read_status(services: Services, call: Call) -> NotificationStatus:
-    """Where a notification stands, as a whole and for each delivery.
+    """A notification's current status, as a whole and for each delivery.
 
     A key with only the `send` scope sees its own caller's.
     """

@@ -36,7 +36,7 @@ class Peers:
         self._streams: set[aiohttp.ClientResponse] = set()
 
     async def end_streams(self, app: web.Application) -> None:
-        """Or the server would wait for their readers before it stops."""
+        """Close the relayed event streams, which would otherwise delay the server's shutdown."""
         for reply in self._streams:
             reply.close()
 
@@ -44,7 +44,7 @@ class Peers:
         await self._session.close()
 
     async def forward(self, request: web.Request, url: str, body: bytes) -> web.StreamResponse:
-        """Ask the worker at `url` what `request` asks, and relay its answer."""
+        """Send `request` to the worker at `url`, and relay its reply."""
         async with self._ask(request, url, body) as reply:
             relayed = {name: reply.headers[name] for name in _RELAYED if name in reply.headers}
             if reply.content_type != EVENT_STREAM:
@@ -58,16 +58,16 @@ class Peers:
             return stream
 
     async def fetch[T](self, request: web.Request, url: str, kind: type[T], body: bytes = b"") -> T:
-        """The same, for an answer to be merged with others."""
+        """Send `request` to the worker at `url`, and decode its reply as `kind`."""
         async with self._ask(request, url, body) as reply:
-            _insist(reply, url)
+            _raise_for_status(reply, url)
             return msgspec.json.decode(await reply.read(), type=kind)
 
     async def tell(self, key: str, url: str, path: str) -> None:
-        """Post to one of its routes, on behalf of whoever has this API key."""
+        """POST to `path` on the worker at `url`, with this API key and no body."""
         headers = {"Authorization": f"Bearer {key}"} if key else {}
         async with self._send("POST", url, path, headers, b"") as reply:
-            _insist(reply, url)
+            _raise_for_status(reply, url)
 
     def _ask(
         self, request: web.Request, url: str, body: bytes
@@ -93,7 +93,7 @@ class Peers:
             raise Unavailable(f"The worker at {url} does not answer") from None
 
 
-def _insist(reply: aiohttp.ClientResponse, url: str) -> None:
+def _raise_for_status(reply: aiohttp.ClientResponse, url: str) -> None:
     if not reply.ok:
         raise Unavailable(f"The worker at {url} answered {reply.status}")
 
@@ -116,7 +116,7 @@ async def _relay(
 
 
 async def write_or_hang_up(request: web.Request, stream: web.StreamResponse, chunk: bytes) -> None:
-    """Raises `OSError` if the reader has gone, or has stopped reading."""
+    """Write to a stream, or raise `OSError` if the reader has gone, or has stopped reading."""
     try:
         await asyncio.wait_for(stream.write(chunk), _WRITE_TIMEOUT_S)
     except TimeoutError:

@@ -1,4 +1,4 @@
-"""A route is declared once. The server and the OpenAPI document are both made from that."""
+"""Route declarations, from which both the server and the OpenAPI document are made."""
 
 import asyncio
 import re
@@ -36,7 +36,7 @@ class Services:
     sandbox: Sandbox | None
     """Only `belfry up` has one."""
     prepared: asyncio.Event = field(default_factory=asyncio.Event)
-    """Set once whatever the command was asked to load at the start is in place."""
+    """Set once the templates that the command line named have been loaded."""
 
 
 @dataclass(slots=True)
@@ -77,7 +77,7 @@ class Route:
     method: str
     path: str
     scopes: tuple[Scope, ...]
-    """Any one of them will do. With none, the route is open."""
+    """A key needs any one of them. With none, the route needs no key."""
     handler: Handler
     body: Any = None
     reply: Any = None

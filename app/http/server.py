@@ -34,7 +34,7 @@ _to_json = msgspec.json.Encoder().encode
 
 
 def connection_options(settings: HttpSettings) -> dict[str, Any]:
-    """For aiohttp's handler of each connection."""
+    """Keyword arguments for aiohttp's handler of each connection."""
     log.addFilter(_is_not_about_bad_http)
     return {
         # It also ends a connection whose headers never finish.
@@ -61,7 +61,7 @@ def add_routes(app: web.Application, routes: Sequence[Route], services: Services
 
 
 def _is_not_about_bad_http(record: logging.LogRecord) -> bool:
-    """The parser's errors quote the request, keys and tokens included. The client gets a 400."""
+    """Keeps the HTTP parser's errors out of the log, since they quote keys and tokens."""
     error = record.exc_info and record.exc_info[1]
     return not isinstance(error, HttpProcessingError | web.RequestPayloadError)
 

@@ -1,4 +1,4 @@
-"""Stop switches."""
+"""Routes to pause, resume, cancel and throttle sending."""
 
 from msgspec import Struct
 

@@ -1,4 +1,4 @@
-"""Holds a request for a moment, until this worker has heard what was written elsewhere."""
+"""Holds a request for a moment, until the workers have caught up with recent changes."""
 
 import asyncio
 from time import monotonic

@@ -33,6 +33,11 @@ def scene():
         ({"schema": {}, "payload": OPT_OUT}, "Kafka Connect"),
         (b"\0\0\0\0\x01" + json.dumps(OPT_OUT).encode(), "schema registry"),
         (json.dumps(OPT_OUT), "twice"),
+        (OPT_OUT | {"phone": float("nan")}, "NaN"),
+        (
+            json.dumps(OPT_OUT | {"locale": "français"}, ensure_ascii=False).encode("cp1252"),
+            "UTF-8",
+        ),
     ],
 )
 def test_an_opt_out_applies_and_the_fault_is_reported_once(scene, value, cause, partition):

@@ -84,6 +84,11 @@ def test_an_unknown_keyword_is_answered_with_the_known_ones():
     assert found.bad == ["line 2: platform: 'web' is not one of android, ios"]
 
 
+def test_an_error_quotes_no_address():
+    found = read("userId,platform\n1,ana@example.com\n2,+442079460123\n", kind=user_kind())
+    assert [bad.split("'")[1] for bad in found.bad] == ["a***@example.com", "+44***123"]
+
+
 def test_a_bad_row_names_its_field():
     found = read("userId,phone,token\n1,07700 900123,\n2,,abc\n3,,\n", kind=user_kind())
     phone, platform = found.bad

@@ -88,6 +88,13 @@ def test_stop_suppresses_a_number_until_start(site, api, user):
     assert len(site.texts_for(user)) == 1
 
 
+def test_a_stop_from_mexicos_old_form_of_a_number_suppresses_it(site, user):
+    assert site.home.put(user.path, {"phone": "+52 55 1234 5678"})["phone"] == "+525512345678"
+    assert site.twilio.post_reply(hook(site, "texts"), "+5215512345678", "STOP") == 204
+    until(lambda: site.home.get(user.path)["suppressed"] == {"sms": "stop"})
+    assert suppression_of(site.home, "'+5215512345678")["reason"] == "stop"
+
+
 def test_a_message_sent_just_after_a_lift_goes_out(site, api, user):
     for _ in range(5):
         site.twilio.post_reply(hook(site, "texts"), user.phone, "STOP")
