@@ -68,7 +68,7 @@ async def _serve(settings: Settings, companions: tuple[Companion, ...], local: b
         links = public_url(settings.http) if local or settings.http.public_url else ""
         agents = Topology(settings, providers, receipt_writer, links)
         if sandbox:
-            agents.dependencies.on_erased.append(sandbox.forget)
+            agents.dependencies.on_erased.append(sandbox.erase)
         runtime = Runtime(settings, agents.agents, agents.group, own_url(settings.http))
         keys = Keys(
             settings.callers, agents.controls, open_to_this_machine=local and not settings.callers

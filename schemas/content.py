@@ -7,11 +7,12 @@ from msgspec import Struct
 
 from schemas.errors import Invalid
 
-Channel = Literal["push", "sms", "email", "inbox"]
+ChannelName = Literal["push", "sms", "email", "inbox"]
+Channel = ChannelName
 Platform = Literal["ios", "android"]
 Priority = Literal["transactional", "social", "marketing"]
 
-PROVIDER_CHANNELS: tuple[Channel, ...] = ("push", "sms", "email")
+PROVIDER_CHANNELS: tuple[ChannelName, ...] = ("push", "sms", "email")
 
 
 class Content(Struct, gc=False, omit_defaults=True):
@@ -26,5 +27,5 @@ class Content(Struct, gc=False, omit_defaults=True):
 
 def check_channels(names: Iterable[str], field: str = "channels") -> None:
     """Refuse a name that is no channel's."""
-    if not set(names) <= set(get_args(Channel)):
-        raise Invalid(f"must be among {', '.join(get_args(Channel))}", field)
+    if not set(names) <= set(get_args(ChannelName)):
+        raise Invalid(f"must be among {', '.join(get_args(ChannelName))}", field)

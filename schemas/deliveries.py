@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import field
 
-from schemas.content import Channel, Content, Platform, Priority
+from schemas.content import ChannelName, Content, Platform, Priority
 from schemas.status import Why
 from schemas.stored import Part, Stored
 
@@ -43,7 +43,7 @@ class Delivery(Stored):
 
     id: str
     about: NotificationMeta
-    channel: Channel
+    channel: ChannelName
     address: str
     content: Content | None
     """A social delivery has none: it says what its inbox row says when it is sent."""

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct, field
 from msgspec.structs import force_setattr
 
-from schemas.content import Channel
+from schemas.content import ChannelName
 from schemas.providers import Country, ProviderSettings, Url, Word
 from schemas.secret import Secret
 from schemas.times import DAY_MS, MINUTE_MS, SECOND_MS, Duration
@@ -180,6 +180,6 @@ class Settings(Struct, frozen=True):
     callers: dict[str, Caller] = field(default_factory=dict)
     aggregation: AggregationSettings = field(default_factory=AggregationSettings)
     delivery: DeliverySettings = field(default_factory=DeliverySettings)
-    channels: dict[Channel, ChannelSettings] = field(default_factory=dict)
+    channels: dict[ChannelName, ChannelSettings] = field(default_factory=dict)
     providers: dict[Word, ProviderSettings] = field(default_factory=dict)
     log: LogSettings = LogSettings()

@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from schemas.content import Channel, Priority
+from schemas.content import ChannelName, Priority
 
 Status = Literal[
     "queued", "deferred",
@@ -64,7 +64,7 @@ class StatusEvent(Struct, gc=False, rename="camel"):
     detail: str | None = None
     """The provider's error code, the field at fault, or the id of the digest that replaced it."""
     delivery_id: str | None = None
-    channel: Channel | None = None
+    channel: ChannelName | None = None
     provider: str | None = None
     provider_message_id: str | None = None
     attempts: int = 0
@@ -76,7 +76,7 @@ class StatusEvent(Struct, gc=False, rename="camel"):
 class ChannelStatus(Struct, rename="camel"):
     """One delivery: a channel has one for each address."""
 
-    channel: Channel
+    channel: ChannelName
     status: Status
     reason: Why
     delivery_id: str

@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 import msgspec
 from msgspec import Meta, Struct, field
 
-from schemas.content import Channel, Priority
+from schemas.content import ChannelName, Priority
 from schemas.errors import Invalid, TooLarge
 from schemas.times import DAY_MS, Duration
 from schemas.wire import explain
@@ -58,7 +58,7 @@ class Translation(Struct, frozen=True, omit_defaults=True):
 class Template(Struct, frozen=True, omit_defaults=True):
     category: Annotated[str, Meta(min_length=1, max_length=128)]
     priority: Priority
-    channels: list[Channel]
+    channels: list[ChannelName]
     locales: dict[str, Translation]
     variables: dict[str, VariableType] = field(default_factory=dict)
     default_locale: str | None = None

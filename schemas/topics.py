@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import get_args
 
-from schemas.content import PROVIDER_CHANNELS, Channel, Priority
+from schemas.content import PROVIDER_CHANNELS, ChannelName, Priority
 from schemas.settings import Settings
 from schemas.times import DAY_MS
 
@@ -62,7 +62,7 @@ DEAD_LETTERS = _public("dead-letters", 30)
 STATUS_RETENTION_MS = 30 * DAY_MS
 NOTIFICATION_STATUS = Topic("notification-status", True, kept_for(STATUS_RETENTION_MS))
 
-CHANNEL_TOPICS: dict[tuple[Channel, Priority | None], Topic] = {
+CHANNEL_TOPICS: dict[tuple[ChannelName, Priority | None], Topic] = {
     (channel, priority): internal(f"{channel}-{priority}")
     for channel in PROVIDER_CHANNELS
     for priority in get_args(Priority)

@@ -5,7 +5,7 @@ from typing import Literal
 from msgspec import field
 from xxhash import xxh3_64_digest
 
-from schemas.content import Channel, Priority
+from schemas.content import ChannelName, Priority
 from schemas.deliveries import Delivery, NotificationMeta, StartMark
 from schemas.ids import ID_LENGTH, id_key
 from schemas.status import Why
@@ -57,7 +57,7 @@ class PendingNotification(Stored):
     turn: Turn | None = None
     digested: bool = False
     """It has had its time in a digest."""
-    channel: Channel | None = None
+    channel: ChannelName | None = None
     """The one that it has gone out on, while there are others to fall back to."""
     awaited: list[str] = field(default_factory=list)
     """The deliveries that must all fail before the next channel is tried."""
@@ -76,7 +76,7 @@ class Digest(Stored):
 class FrequencyCounters(Stored):
     """What a user has had lately, for the frequency caps."""
 
-    marketing: dict[Channel, dict[str, int]] = field(default_factory=dict)
+    marketing: dict[ChannelName, dict[str, int]] = field(default_factory=dict)
     """By the end of each notification's id, when it went out."""
     silent_ms: list[int] = field(default_factory=list)
 
@@ -108,7 +108,7 @@ ROUTE_TIMERS: dict[Priority | None, Timers] = {
     "transactional": Timers(TIMERS, "route-transactional"),
     "marketing": Timers(TIMERS, "route-marketing"),
 }
-SEND_TIMERS: dict[tuple[Channel, Priority | None], Timers] = {
+SEND_TIMERS: dict[tuple[ChannelName, Priority | None], Timers] = {
     lane: Timers(TIMERS, topic.name) for lane, topic in CHANNEL_TOPICS.items()
 }
 RECEIPT_TIMERS = Timers(TIMERS, "receipts")

@@ -5,7 +5,7 @@ from typing import Literal
 from msgspec import Struct, field
 
 from schemas.addresses import SuppressionReason
-from schemas.content import Channel, Platform
+from schemas.content import ChannelName, Platform
 from schemas.stored import Part, Stored
 from tables.table import Table
 
@@ -32,10 +32,10 @@ class User(Stored):
     locale: str | None = None
     timezone: str | None = None
     devices: list[Registration] = field(default_factory=list)
-    channels: dict[Channel, bool] = field(default_factory=dict)
+    channels: dict[ChannelName, bool] = field(default_factory=dict)
     categories: dict[str, bool] = field(default_factory=dict)
     quiet: Quiet | None = None
-    suppressions: dict[Channel, Literal["unchecked"] | SuppressionReason] = field(
+    suppressions: dict[ChannelName, Literal["unchecked"] | SuppressionReason] = field(
         default_factory=dict
     )
     """What the address table has said, or has yet to say, of the email and the phone."""
@@ -43,7 +43,7 @@ class User(Stored):
     """Then it holds only `erased_ms` and later opt-outs, so that late records recreate nothing."""
     erased_ms: int = 0
     """When the id's last erasure came, if that is known. It stays when the id is used again."""
-    unsubscribed: tuple[Channel, ...] = ()
+    unsubscribed: tuple[ChannelName, ...] = ()
     """Where someone who has this user's address has unsubscribed it from marketing."""
 
     def was_erased_since(self, at_ms: int) -> bool:

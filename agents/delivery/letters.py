@@ -3,7 +3,7 @@
 import msgspec
 
 from agents.unit_of_work import UnitOfWork
-from schemas.content import Channel
+from schemas.content import ChannelName
 from schemas.dead_letters import MAX_PAYLOAD_BYTES, DeadLetter, Failure
 from schemas.deliveries import Delivery, NotificationMeta
 from schemas.requests import Request, request_topic
@@ -27,7 +27,7 @@ def for_request(
     pending: PendingNotification,
     request: Request,
     why: Why,
-    channels: list[Channel] | None = None,
+    channels: list[ChannelName] | None = None,
 ) -> None:
     """Its replay goes to the router, for these channels or for all."""
     about, payload = pending.about, None

@@ -9,7 +9,7 @@ from schemas.status import Status, Why
 from tables.notifications import DELIVERIES, SEND_TIMERS
 
 
-def wait(
+def defer(
     uow: UnitOfWork, delivery: Delivery, due_ms: int, why: Why | None, detail: str | None = None
 ) -> None:
     """Have the sender look again at `due_ms`. The same reason twice running is reported once."""
@@ -25,7 +25,7 @@ def wait(
     uow.batch.wake(timers, min(due_ms, delivery.deadline_ms), key)
 
 
-def conclude(
+def end(
     uow: UnitOfWork, delivery: Delivery, status: Status, why: Why, detail: str | None = None
 ) -> None:
     uow.report_delivery(delivery, status, why, detail)
@@ -39,23 +39,21 @@ def close(uow: UnitOfWork, delivery: Delivery, *, has_failed: bool = False) -> N
         fallback.note_end(uow, delivery, has_failed=has_failed)
 
 
-def run_out(uow: UnitOfWork, delivery: Delivery) -> None:
+def expire(uow: UnitOfWork, delivery: Delivery) -> None:
     """Its deadline has passed."""
     if not delivery.has_ttl:
-        give_up(uow, delivery, "failed", "deadline_passed")
+        dead_letter(uow, delivery, "failed", "deadline_passed")
     elif delivery.errors:
-        give_up(uow, delivery, "expired", "ttl_passed")
+        dead_letter(uow, delivery, "expired", "ttl_passed")
     else:
-        conclude(uow, delivery, "expired", "ttl_passed")
+        end(uow, delivery, "expired", "ttl_passed")
 
 
-def give_up(
+def dead_letter(
     uow: UnitOfWork, delivery: Delivery, status: Status, why: Why, detail: str | None = None
 ) -> None:
     """End it with a dead letter, unless another channel is to take over."""
     is_lost = status != "failed" or fallback.is_last_resort(uow, delivery)
-    conclude(
-        uow, delivery, status, why, detail or (delivery.errors[-1][1] if delivery.errors else None)
-    )
+    end(uow, delivery, status, why, detail or (delivery.errors[-1][1] if delivery.errors else None))
     if is_lost:
         letters.for_delivery(uow, delivery, why)

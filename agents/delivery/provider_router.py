@@ -5,7 +5,7 @@ from functools import cache
 from math import inf
 
 from agents.delivery.dispatcher import CallRunner, ProviderDispatcher
-from schemas.content import PROVIDER_CHANNELS, Channel, Platform, Priority
+from schemas.content import PROVIDER_CHANNELS, ChannelName, Platform, Priority
 from schemas.deliveries import Delivery
 from schemas.errors import BelfryError
 from schemas.settings import ChannelSettings
@@ -15,7 +15,7 @@ class ProviderRouter:
     def __init__(
         self,
         dispatchers: Iterable[ProviderDispatcher],
-        channels: Mapping[Channel, ChannelSettings],
+        channels: Mapping[ChannelName, ChannelSettings],
         runner: CallRunner,
     ) -> None:
         self.dispatchers = {dispatcher.name: dispatcher for dispatcher in dispatchers}
@@ -41,7 +41,7 @@ class ProviderRouter:
                 return dispatcher
         return second_best
 
-    def capacity(self, channel: Channel, priority: Priority, most: int) -> int:
+    def capacity(self, channel: ChannelName, priority: Priority, most: int) -> int:
         """A busy provider holds the backlog in Kafka. One that is unwell holds nobody up."""
         dispatchers = self._by_channel[channel]
         awake = [each for each in dispatchers if not (each.resting or each.stalled)]
@@ -53,7 +53,7 @@ class ProviderRouter:
             return most  # So that each expires or falls back on time.
         return int(any(each.breaker == "half_open" for each in awake))
 
-    def is_limiting(self, channel: Channel, priority: Priority) -> bool:
+    def is_limiting(self, channel: ChannelName, priority: Priority) -> bool:
         """Whether a provider's rate or health, and not this worker, sets the pace."""
         dispatchers = self._by_channel[channel]
         is_paced = any(each.waiting[priority] and each.rate < inf for each in dispatchers)
@@ -68,14 +68,14 @@ class ProviderRouter:
             dispatcher.start_calls()
 
     def _routes(
-        self, channel: Channel, platform: Platform | None, country: str
+        self, channel: ChannelName, platform: Platform | None, country: str
     ) -> list[ProviderDispatcher]:
         """The cheapest first. Among equals, in the order of the settings."""
         able = (o for o in self._by_channel[channel] if o.provider.platform in (None, platform))
         return sorted(able, key=lambda dispatcher: dispatcher.prices.get(country, inf))
 
     def _in_order(
-        self, channel: Channel, names: tuple[str, ...] | None
+        self, channel: ChannelName, names: tuple[str, ...] | None
     ) -> list[ProviderDispatcher]:
         able = {name: o for name, o in self.dispatchers.items() if o.provider.channel == channel}
         for name in set(names or ()) - able.keys():

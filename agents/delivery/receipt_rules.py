@@ -29,9 +29,9 @@ def is_repeatable(delivery: Delivery, *, collapses: bool) -> bool:
     return delivery.about.priority == "transactional" or bool(collapses and delivery.collapse_key)
 
 
-def after_doubt(delivery: Delivery, *, collapses: bool) -> Literal["repeat", "await", "give_up"]:
+def after_doubt(delivery: Delivery, *, collapses: bool) -> Literal["repeat", "await", "abandon"]:
     """What to do about a call that may or may not have been accepted."""
     is_harmless = collapses and delivery.collapse_key
     if delivery.state == "calling" and delivery.receipt_expected and not is_harmless:
         return "await"
-    return "repeat" if is_repeatable(delivery, collapses=collapses) else "give_up"
+    return "repeat" if is_repeatable(delivery, collapses=collapses) else "abandon"

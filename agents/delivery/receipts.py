@@ -108,22 +108,20 @@ class Receipts(DeliveryAgent[Receipt | StartMark]):
             dispatch.note_not_reached(uow, delivery)
         delivery.attempts -= not by_callback and outcome in ("not_called", "bad_credentials")
         if outcome == "not_called":
-            return lifecycle.wait(uow, delivery, uow.now_ms, None)
+            return lifecycle.defer(uow, delivery, uow.now_ms, None)
         _note_error(uow, delivery, receipt.code or outcome)
         if outcome in _RETRIES:
             delivery.callback_failures += by_callback
             if delivery.callback_failures > MAX_RETRIES_AFTER_CALLBACK:
-                return lifecycle.give_up(uow, delivery, "failed", "attempts_spent")
+                return lifecycle.dead_letter(uow, delivery, "failed", "attempts_spent")
             return self._retry(uow, delivery, _RETRIES[outcome], receipt.after_ms)
         if outcome == "refused":
-            return lifecycle.give_up(uow, delivery, "failed", "refused_by_provider")
+            return lifecycle.dead_letter(uow, delivery, "failed", "refused_by_provider")
         _retire_address(uow, delivery, receipt)
         if outcome == "opted_out":
-            return lifecycle.conclude(
-                uow, delivery, "suppressed", "address_suppressed", receipt.code
-            )
+            return lifecycle.end(uow, delivery, "suppressed", "address_suppressed", receipt.code)
         status: Status = "failed" if delivery.channel == "push" else "bounced"
-        return lifecycle.conclude(uow, delivery, status, "dead_address", receipt.code)
+        return lifecycle.end(uow, delivery, status, "dead_address", receipt.code)
 
     def _succeed(self, uow: UnitOfWork, delivery: Delivery, receipt: Receipt) -> None:
         delivery.provider_message_id = receipt.provider_message_id or delivery.provider_message_id
@@ -134,7 +132,7 @@ class Receipts(DeliveryAgent[Receipt | StartMark]):
             uow.report_delivery(delivery, "sent", "accepted_by_provider")
             dispatch.note_reached(uow, delivery)
         if receipt.outcome == "delivered":
-            lifecycle.conclude(uow, delivery, "delivered", "receipt")
+            lifecycle.end(uow, delivery, "delivered", "receipt")
         elif delivery.receipt_expected:  # It may yet fail, and be tried again.
             delivery.state = "sent"
             _keep(uow, delivery, delivery.deadline_ms)
@@ -144,7 +142,7 @@ class Receipts(DeliveryAgent[Receipt | StartMark]):
     def _retry(self, uow: UnitOfWork, delivery: Delivery, why: Why, after_ms: int | None) -> None:
         limit, delay_ms = uow.settings.max_attempts, retry.back_off_ms(delivery.attempts, random())
         if limit and delivery.attempts >= limit and delivery.callback_failures:
-            return lifecycle.give_up(uow, delivery, "failed", "attempts_spent")
+            return lifecycle.dead_letter(uow, delivery, "failed", "attempts_spent")
         if why == "bad_credentials":  # It must go soon after someone puts them right.
             delay_ms = min(
                 retry.back_off_ms(len(delivery.errors), random()), _LONGEST_SETUP_BACK_OFF_MS
@@ -152,12 +150,12 @@ class Receipts(DeliveryAgent[Receipt | StartMark]):
         elif why == "throttled" and after_ms:
             delay_ms = 0
         elif why != "throttled" and limit and delivery.attempts >= limit:
-            return lifecycle.give_up(uow, delivery, "failed", "attempts_spent")
+            return lifecycle.dead_letter(uow, delivery, "failed", "attempts_spent")
         if uow.now_ms >= delivery.deadline_ms:
-            return lifecycle.run_out(uow, delivery)
+            return lifecycle.expire(uow, delivery)
         delivery.provider_message_id, delivery.waiting_for = None, None
         due_ms = uow.now_ms + max(delay_ms, after_ms or 0)
-        return lifecycle.wait(uow, delivery, due_ms, why, delivery.errors[-1][1])
+        return lifecycle.defer(uow, delivery, due_ms, why, delivery.errors[-1][1])
 
     def _doubt(self, uow: UnitOfWork, delivery: Delivery, code: str) -> None:
         if delivery.state == "calling":

@@ -28,21 +28,21 @@ def prepare(uow: UnitOfWork, delivery: Delivery, mark: Mark | None) -> Message |
     about, now_ms = delivery.about, uow.now_ms
     user = uow.user(about.user_id) or NOBODY
     if ending := _reason_to_stop(uow, delivery, user, mark):
-        lifecycle.conclude(uow, delivery, *ending)
+        lifecycle.end(uow, delivery, *ending)
     elif now_ms >= delivery.deadline_ms:
-        lifecycle.run_out(uow, delivery)
+        lifecycle.expire(uow, delivery)
     elif uow.controls.pauses(about):
-        put_off(uow, delivery, "paused")
+        defer_briefly(uow, delivery, "paused")
     elif _follow_address(uow, delivery, user) and (until_ms := _allowed_until(uow, delivery, user)):
         return _message(uow, delivery, user, until_ms)
     return None
 
 
-def put_off(uow: UnitOfWork, delivery: Delivery, why: Why | None) -> None:
+def defer_briefly(uow: UnitOfWork, delivery: Delivery, why: Why | None) -> None:
     """For a while, because nobody knows when the way will clear."""
     waited_ms = uow.now_ms - delivery.due_ms if delivery.state == "waiting" else 0
     delay_ms = retry.recheck_ms(delivery.about.priority, waited_ms, random())
-    lifecycle.wait(uow, delivery, uow.now_ms + delay_ms, why)
+    lifecycle.defer(uow, delivery, uow.now_ms + delay_ms, why)
 
 
 def _reason_to_stop(
@@ -82,7 +82,7 @@ def _follow_address(uow: UnitOfWork, delivery: Delivery, user: User) -> bool:
         must_check = current != delivery.address
         delivery.country = user.country if must_check and channel == "sms" else delivery.country
     if not current:
-        lifecycle.conclude(uow, delivery, "suppressed", "address_changed")
+        lifecycle.end(uow, delivery, "suppressed", "address_changed")
     elif must_check:
         uow.batch.delete(DELIVERIES, id_key(delivery.id))
         delivery.address = current
@@ -117,12 +117,12 @@ def _allowed_until(uow: UnitOfWork, delivery: Delivery, user: User) -> int | Non
         return min(opening.until_ms, delivery.deadline_ms) if is_sms else delivery.deadline_ms
     why = next(why for why, rule in rules.items() if not hours.allows(rule, now_ms))
     if not opening:
-        lifecycle.conclude(uow, delivery, "suppressed", why)
+        lifecycle.end(uow, delivery, "suppressed", why)
         return None
     if not delivery.has_ttl:  # The deadline limits trying, and not waiting for the morning.
         delivery.deadline_ms = opening.from_ms + settings.deadline
     delivery.waiting_for = None
-    lifecycle.wait(uow, delivery, hours.spread(opening.from_ms, now_ms, random()), why)
+    lifecycle.defer(uow, delivery, hours.spread(opening.from_ms, now_ms, random()), why)
     return None
 
 
@@ -147,9 +147,9 @@ def _message(uow: UnitOfWork, delivery: Delivery, user: User, until_ms: int) -> 
         try:
             return message if _fill_from_row(uow, delivery, user, message) else None
         except TemplateUnreadable:
-            put_off(uow, delivery, "template_unreadable")
+            defer_briefly(uow, delivery, "template_unreadable")
         except RenderError as error:
-            lifecycle.give_up(uow, delivery, "failed", "render_failed", str(error))
+            lifecycle.dead_letter(uow, delivery, "failed", "render_failed", str(error))
         return None
     return message
 
@@ -162,18 +162,18 @@ def _fill_from_row(uow: UnitOfWork, delivery: Delivery, user: User, message: Mes
     inbox = Inbox(uow, message.user_id)
     row = inbox.row(message.collapse_key or "")
     if not row or row.alerted_version > delivery.version:
-        lifecycle.conclude(uow, delivery, "suppressed", "superseded")
+        lifecycle.end(uow, delivery, "suppressed", "superseded")
         return False
     message.badge, message.names = inbox.unread, [*row.actors, row.data_by or ""]
     if not row.content:
         if not delivery.silent:
-            lifecycle.conclude(uow, delivery, "cancelled", "withdrawn")
+            lifecycle.end(uow, delivery, "cancelled", "withdrawn")
         return delivery.silent
     template, variables = uow.controls.template(row.template_id), msgspec.json.decode(row.params)
     assert template
     if unsubscribe.needs_link(template, delivery.channel, "social"):
         if not unsubscribe.can_link(uow):
-            put_off(uow, delivery, "no_public_url")
+            defer_briefly(uow, delivery, "no_public_url")
             return False
         variables["unsubscribe_url"] = message.unsubscribe_url = unsubscribe.url_for(uow, delivery)
     message.content = dispatch.render(uow, template, delivery.channel, variables, user)

@@ -17,7 +17,7 @@ from agents.runtime.agent import Lane
 from agents.runtime.batch import Batch
 from agents.unit_of_work import BULK_TABLES, DeliveryAgent, Dependencies, UnitOfWork
 from schemas.addresses import fingerprint
-from schemas.content import Channel, Priority
+from schemas.content import ChannelName, Priority
 from schemas.deliveries import Delivery
 from schemas.errors import Invalid
 from schemas.ids import ID_LENGTH, id_key
@@ -31,7 +31,9 @@ _NOTIFICATION_KEY_BYTES = 4 + ID_LENGTH
 class Sender(DeliveryAgent[Delivery]):
     decode_all = staticmethod(unpacker(Delivery))
 
-    def __init__(self, dependencies: Dependencies, channel: Channel, priority: Priority) -> None:
+    def __init__(
+        self, dependencies: Dependencies, channel: ChannelName, priority: Priority
+    ) -> None:
         super().__init__(dependencies)
         self.source, self.timers = CHANNEL_TOPICS[channel, priority], SEND_TIMERS[channel, priority]
         self.lane = Lane.URGENT if priority == "transactional" else Lane.BULK
@@ -60,7 +62,7 @@ class Sender(DeliveryAgent[Delivery]):
 
     def on_invalid(self, batch: Batch, raw: bytes, error: Invalid) -> bytes:
         with suppress(Invalid), UnitOfWork(self.dependencies, batch) as uow:
-            lifecycle.give_up(uow, self.decode_all([raw])[0], "failed", "internal_error")
+            lifecycle.dead_letter(uow, self.decode_all([raw])[0], "failed", "internal_error")
         return b""  # It may hold a secret.
 
     def _send(self, batch: Batch, deliveries: dict[bytes, Delivery]) -> None:
@@ -83,10 +85,12 @@ class Sender(DeliveryAgent[Delivery]):
                     continue
                 dispatcher = provider_router.choose(delivery, self._priority)
                 if not dispatcher or not dispatcher.capacity(self._priority):
-                    recheck.put_off(uow, delivery, None if dispatcher else "provider_unavailable")
+                    recheck.defer_briefly(
+                        uow, delivery, None if dispatcher else "provider_unavailable"
+                    )
                     continue
                 if not dispatch.within_cap(uow, delivery):
-                    lifecycle.conclude(uow, delivery, "suppressed", "frequency_cap")
+                    lifecycle.end(uow, delivery, "suppressed", "frequency_cap")
                     continue
                 needs_mark = not is_repeatable(delivery, collapses=dispatcher.provider.collapses)
                 call = dispatcher.reserve(message, batch.partition, now_ms, needs_mark=needs_mark)

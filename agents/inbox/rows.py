@@ -17,7 +17,7 @@ _FLAGS = (1 << FLAG_BITS) - 1
 
 class Inbox:
     def __init__(self, uow: UnitOfWork, user_id: str) -> None:
-        self._desk = uow
+        self._uow = uow
         self._batch = uow.batch
         self._user_id = user_id
         self._key = uow.user_key(user_id)
@@ -49,7 +49,7 @@ class Inbox:
         index.unread += (flags == UNREAD) - (before & _FLAGS == UNREAD)
         self._batch.put(ROWS, row_key(self._key, slot), row)
         changes = [(row, flags)] if not flags & before & HIDDEN else []
-        while len(index.slots) > self._desk.settings.inbox_rows:
+        while len(index.slots) > self._uow.settings.inbox_rows:
             changes += self._drop(next(iter(index.slots)))
         self._save(changes)
 
@@ -101,7 +101,7 @@ class Inbox:
 
     def _save(self, changes: list[tuple[Row, int]]) -> None:
         self._batch.put(INBOXES, self._key, self._index)
-        streams = self._desk.dependencies.streams
+        streams = self._uow.dependencies.streams
         self._batch.after_commit(partial(_announce, streams, self._user_id, changes, self.unread))
 
 

@@ -6,7 +6,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from schemas.content import Channel, Content, Platform, Priority
+from schemas.content import ChannelName, Content, Platform, Priority
 from schemas.errors import BelfryError
 
 
@@ -125,7 +125,7 @@ class Provider(ABC):
     It is built, inside the event loop, from its settings and the URL of its webhook (or None).
     """
 
-    channel: Channel
+    channel: ChannelName
     platform: Platform | None = None
     sends_receipts: bool = False
     """Whether a webhook will say what became of each message."""

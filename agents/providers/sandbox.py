@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from agents.providers.base import Message, Provider
-from schemas.content import Channel
+from schemas.content import ChannelName
 from schemas.times import now_ms, rfc3339
 
 MESSAGES_KEPT = 50_000
@@ -15,7 +15,7 @@ MESSAGES_KEPT = 50_000
 class SandboxMessage(Struct, rename="camel"):
     notification_id: str
     user_id: str
-    channel: Channel
+    channel: ChannelName
     address: str
     subject: str | None
     body: str
@@ -30,14 +30,14 @@ class SandboxMessage(Struct, rename="camel"):
 
 class Sandbox:
     def __init__(self) -> None:
-        self._kept: deque[tuple[Channel, Message, int]] = deque(maxlen=MESSAGES_KEPT)
+        self._kept: deque[tuple[ChannelName, Message, int]] = deque(maxlen=MESSAGES_KEPT)
         self.total = 0
 
-    def keep(self, channel: Channel, message: Message) -> None:
+    def keep(self, channel: ChannelName, message: Message) -> None:
         self.total += 1
         self._kept.append((channel, message, now_ms()))
 
-    def forget(self, user_id: str) -> None:
+    def erase(self, user_id: str) -> None:
         """Drop what was sent to this user, and what may name them."""
         others = (k for k in self._kept if k[1].user_id != user_id and user_id not in k[1].names)
         self._kept = deque(others, maxlen=MESSAGES_KEPT)
@@ -63,7 +63,7 @@ class Sandbox:
 
 
 class SandboxProvider(Provider):
-    def __init__(self, channel: Channel, sandbox: Sandbox) -> None:
+    def __init__(self, channel: ChannelName, sandbox: Sandbox) -> None:
         self.channel = channel
         self.collapses = channel == "push"
         self._sandbox = sandbox

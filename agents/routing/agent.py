@@ -7,7 +7,7 @@ from agents.delivery import letters, lifecycle, retry
 from agents.inbox.rows import Inbox
 from agents.routing import admission, digests, fallback, policy
 from agents.routing.admission import Refusal, Verdict
-from agents.routing.notification import Notification, end, forget, hold, read_request, reopen
+from agents.routing.notification import Notification, close, defer, end, read_request, reopen
 from agents.runtime.agent import Lane
 from agents.runtime.batch import Batch
 from agents.unit_of_work import BULK_TABLES, DeliveryAgent, Dependencies, UnitOfWork
@@ -49,7 +49,7 @@ class Router(DeliveryAgent[Request]):
                 admission.describe(uow, request, at_ms, self._priority)
                 for request, at_ms in zip(items, batch.arrivals_ms(), strict=True)
             ]
-            self._take_in(uow, pendings, items)
+            self._admit(uow, pendings, items)
 
     def on_timers(self, batch: Batch, keys: list[bytes]) -> None:
         with UnitOfWork(self.dependencies, batch) as uow:
@@ -57,7 +57,7 @@ class Router(DeliveryAgent[Request]):
             uow.fetch_users(pending.about.user_id for pending in due.values())
             waiting = sorted((p for p in due.values() if p.stage == "admit"), key=_submission)
             held = {key: pending for key, pending in due.items() if pending.stage != "admit"}
-            self._take_in(uow, waiting, [read_request(pending.request) for pending in waiting])
+            self._admit(uow, waiting, [read_request(pending.request) for pending in waiting])
             for key, pending in held.items():
                 self._resume(uow, key, pending)
 
@@ -74,7 +74,7 @@ class Router(DeliveryAgent[Request]):
                 if notification.pending.about.priority == "transactional":
                     policy.route(uow, notification)
                 else:
-                    hold(
+                    defer(
                         uow,
                         notification.pending,
                         notification.request,
@@ -94,10 +94,10 @@ class Router(DeliveryAgent[Request]):
                     digests.leave(uow, pending)
                 if pending.stage != "fallback":
                     uow.report(pending, "cancelled", "cancelled_by_caller")
-                forget(uow, pending)
+                close(uow, pending)
             for _, delivery in batch.scan(DELIVERIES, key):
                 if delivery.state == "waiting":
-                    lifecycle.conclude(uow, delivery, "cancelled", "cancelled_by_caller")
+                    lifecycle.end(uow, delivery, "cancelled", "cancelled_by_caller")
 
     def mark_read(self, batch: Batch, marks: Sequence[tuple[str, set[str] | None]]) -> list[int]:
         """For each user, mark these inbox rows, or all, and say how many are still unread."""
@@ -115,7 +115,7 @@ class Router(DeliveryAgent[Request]):
         may_keep = self.dependencies.controls.may_keep_variables(request.template_id)
         return raw if may_keep else without_variables
 
-    def _take_in(
+    def _admit(
         self, uow: UnitOfWork, pendings: list[PendingNotification], requests: list[Request]
     ) -> None:
         verdicts = admission.admit(uow, pendings, requests)
@@ -127,7 +127,7 @@ class Router(DeliveryAgent[Request]):
             elif pending.events:  # It had a status before it was known to be a repeat.
                 end(uow, pending, "suppressed", "superseded", verdict)
             else:  # The first request's status stands for both.
-                forget(uow, pending)
+                close(uow, pending)
 
     def _refuse(
         self, uow: UnitOfWork, pending: PendingNotification, request: Request, refusal: Refusal
@@ -148,7 +148,7 @@ class Router(DeliveryAgent[Request]):
         if may_come:
             due_ms = uow.now_ms + retry.recheck_ms(self._priority, waited_ms, random()) // 2
             shown = why if waited_ms > _UNREPORTED_WAIT_MS and why != "in_doubt" else None
-            hold(uow, pending, request, "admit", due_ms, shown, keeps_deadline=True)
+            defer(uow, pending, request, "admit", due_ms, shown, keeps_deadline=True)
             return
         end(uow, pending, "rejected", why, str(refusal.error))
         if refusal.may_be_early or isinstance(refusal.error, Unavailable):
@@ -160,7 +160,7 @@ class Router(DeliveryAgent[Request]):
         elif pending.stage == "fallback":
             fallback.time_out(uow, pending)
         elif uow.batch.get(PENDING, key) == pending:  # Or another member has closed the digest.
-            for notification in digests.close(uow, pending):
+            for notification in digests.flush(uow, pending):
                 policy.route(uow, notification)
 
 

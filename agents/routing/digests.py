@@ -2,7 +2,7 @@
 
 from xxhash import xxh3_128_digest
 
-from agents.routing.notification import Notification, end, hold, reopen
+from agents.routing.notification import Notification, defer, end, reopen
 from agents.templates import RenderError
 from agents.unit_of_work import UnitOfWork
 from schemas.ids import id_key
@@ -25,7 +25,7 @@ def join(uow: UnitOfWork, notification: Notification, length_ms: int) -> None:
     ):
         end(uow, oldest, "suppressed", "digested")
     batch.put(DIGESTS, key, digest)
-    hold(uow, pending, notification.request, "digest", digest.due_ms, "digest")
+    defer(uow, pending, notification.request, "digest", digest.due_ms, "digest")
 
 
 def leave(uow: UnitOfWork, pending: PendingNotification) -> None:
@@ -40,7 +40,7 @@ def leave(uow: UnitOfWork, pending: PendingNotification) -> None:
             uow.batch.delete(DIGESTS, key)
 
 
-def close(uow: UnitOfWork, pending: PendingNotification) -> list[Notification]:
+def flush(uow: UnitOfWork, pending: PendingNotification) -> list[Notification]:
     """A member's time has come. Return what is to be routed now."""
     key = _key(uow, notification := reopen(uow, pending))
     digest = uow.batch.get(DIGESTS, key)

@@ -10,7 +10,7 @@ from agents.templates import CompiledTemplate, RenderError
 from agents.unit_of_work import UnitOfWork
 from agents.users import consent, profiles, unsubscribe
 from schemas.addresses import fingerprint, locate_phone
-from schemas.content import Channel, Content
+from schemas.content import ChannelName, Content
 from schemas.deliveries import EVENTS_PER_RUN, Delivery, NotificationMeta
 from schemas.ids import hash_in_id
 from schemas.messages import AddressChange
@@ -38,7 +38,12 @@ def is_direct(to: Recipient | None) -> bool:
 
 
 def to_channel(
-    uow: UnitOfWork, notification: Notification, user: User, channel: Channel, *, has_fallback: bool
+    uow: UnitOfWork,
+    notification: Notification,
+    user: User,
+    channel: ChannelName,
+    *,
+    has_fallback: bool,
 ) -> list[str] | None:
     """The deliveries that are now on their way, or None if the channel cannot be used.
 
@@ -54,7 +59,7 @@ def to_channel(
     if not deliveries:
         return None
     if not _has_provider(uow, deliveries):
-        skip(uow, deliveries, "failed", "no_provider")
+        end_all(uow, deliveries, "failed", "no_provider")
         raise ChannelFailed("no_provider")
     variables, unsubscribe_url = notification.request.variables, None
     if unsubscribe.needs_link(notification.template, channel, about.priority):
@@ -63,12 +68,12 @@ def to_channel(
     try:
         content = render(uow, notification.template, channel, variables, user, to)
     except RenderError as error:
-        skip(uow, deliveries, "failed", "render_failed", str(error))
+        end_all(uow, deliveries, "failed", "render_failed", str(error))
         raise ChannelFailed("render_failed") from None
 
     if channel == "inbox":
         if not within_cap(uow, deliveries[0]):
-            return skip(uow, deliveries, "suppressed", "frequency_cap")
+            return end_all(uow, deliveries, "suppressed", "frequency_cap")
         row = Row(about.id, about.user_id, notification.template.id, content, uow.now_ms)
         rows.Inbox(uow, about.user_id).show(row, unread=True)
         uow.report_delivery(deliveries[0], "delivered", "in_inbox")
@@ -85,7 +90,7 @@ def address(
     uow: UnitOfWork,
     about: NotificationMeta,
     user: User,
-    channel: Channel,
+    channel: ChannelName,
     to: Recipient | None,
     deadline_ms: int,
     exempt: bool = False,
@@ -97,7 +102,7 @@ def address(
         delivery.events = replays * EVENTS_PER_RUN
     if why:
         detail = user.suppressions[channel] if why == "address_suppressed" else None
-        return skip(uow, deliveries, "suppressed", why, detail)
+        return end_all(uow, deliveries, "suppressed", why, detail)
     return deliveries
 
 
@@ -126,7 +131,7 @@ def within_cap(uow: UnitOfWork, delivery: Delivery) -> bool:
     return consent.take_marketing(counters, channel, about.id, per_day, uow.now_ms)
 
 
-def can_reach(uow: UnitOfWork, notification: Notification, channel: Channel) -> bool:
+def can_reach(uow: UnitOfWork, notification: Notification, channel: ChannelName) -> bool:
     """Whether the channel has consent, an address and a provider. Nothing is reported."""
     about, to = notification.pending.about, notification.request.to
     required = notification.template.template.required
@@ -147,7 +152,7 @@ def _has_provider(uow: UnitOfWork, deliveries: list[Delivery]) -> bool:
 def _recipients(
     about: NotificationMeta,
     user: User,
-    channel: Channel,
+    channel: ChannelName,
     to: Recipient | None,
     deadline_ms: int,
     exempt: bool,
@@ -184,7 +189,7 @@ def _recipients(
     return deliveries, None if deliveries[0].address else "no_address"
 
 
-def skip(
+def end_all(
     uow: UnitOfWork, deliveries: list[Delivery], status: Status, why: Why, detail: str | None = None
 ) -> list[Any] | None:
     """Report that these go no further. It returns None, so that a caller can return it."""
@@ -196,7 +201,7 @@ def skip(
 def render(
     uow: UnitOfWork,
     template: CompiledTemplate,
-    channel: Channel,
+    channel: ChannelName,
     variables: Mapping[str, Any],
     user: User,
     to: Recipient | None = None,

@@ -2,7 +2,7 @@
 
 from agents.controls import TemplateUnreadable
 from agents.routing import dispatch
-from agents.routing.notification import forget, reopen, store
+from agents.routing.notification import close, reopen, store
 from agents.unit_of_work import UnitOfWork
 from schemas.deliveries import Delivery
 from schemas.ids import id_key
@@ -20,7 +20,7 @@ def note_end(uow: UnitOfWork, delivery: Delivery, *, has_failed: bool) -> None:
         return
     pending.awaited.remove(delivery.id)
     if not has_failed:
-        forget(uow, pending)
+        close(uow, pending)
     elif pending.awaited:
         uow.batch.put(PENDING, key, pending)
     else:

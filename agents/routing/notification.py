@@ -33,7 +33,7 @@ def reopen(uow: UnitOfWork, pending: PendingNotification) -> Notification:
     return Notification(pending, read_request(pending.request), template)
 
 
-def hold(
+def defer(
     uow: UnitOfWork,
     pending: PendingNotification,
     request: Request,
@@ -71,9 +71,9 @@ def end(
     detail: str | None = None,
 ) -> None:
     uow.report(pending, status, why, detail)
-    forget(uow, pending)
+    close(uow, pending)
 
 
-def forget(uow: UnitOfWork, pending: PendingNotification) -> None:
+def close(uow: UnitOfWork, pending: PendingNotification) -> None:
     if pending.request:  # Otherwise it was never stored.
         uow.batch.delete(PENDING, id_key(pending.about.id))

@@ -6,10 +6,10 @@ import msgspec
 
 from agents.delivery import letters, retry
 from agents.routing import digests, dispatch, hours
-from agents.routing.notification import Notification, end, forget, hold
+from agents.routing.notification import Notification, close, defer, end
 from agents.unit_of_work import UnitOfWork
 from agents.users import consent, profiles, unsubscribe
-from schemas.content import Channel
+from schemas.content import ChannelName
 from schemas.ids import key_for
 from schemas.status import Why
 from schemas.times import MINUTE_MS, epoch_ms
@@ -29,7 +29,7 @@ def route(uow: UnitOfWork, notification: Notification) -> None:
     user = uow.user(about.user_id) or NOBODY
 
     def wait(due_ms: int, why: Why) -> None:
-        hold(uow, pending, request, "route", due_ms, why)
+        defer(uow, pending, request, "route", due_ms, why)
 
     if controls.cancels(about):
         return end(uow, pending, "cancelled", "cancelled_by_operator")
@@ -85,7 +85,7 @@ def _choose_channels(uow: UnitOfWork, notification: Notification, user: User) ->
     pending, request = notification.pending, notification.request
     template = notification.template.template
     channels = list(dict.fromkeys(request.channels or template.channels))
-    failed: dict[Channel, Why] = {}
+    failed: dict[ChannelName, Why] = {}
     for index, channel in enumerate(channels):
         left, why = channels[index:], None
         if template.fallback or not index:
@@ -94,7 +94,7 @@ def _choose_channels(uow: UnitOfWork, notification: Notification, user: User) ->
             waited_ms = uow.now_ms - pending.start_ms
             due_ms = uow.now_ms + retry.recheck_ms(pending.about.priority, waited_ms, random())
             remainder = msgspec.structs.replace(request, channels=left) if index else request
-            return hold(uow, pending, remainder, "route", due_ms, why, keeps_deadline=True)
+            return defer(uow, pending, remainder, "route", due_ms, why, keeps_deadline=True)
         has_fallback = template.fallback and len(left) > 1
         try:
             awaited = dispatch.to_channel(
@@ -109,14 +109,16 @@ def _choose_channels(uow: UnitOfWork, notification: Notification, user: User) ->
             pending.channel, pending.awaited, pending.waiting_for = channel, awaited, None
             due_ms = uow.now_ms + template.fallback_after if template.fallback_after else 0
             remainder = msgspec.structs.replace(request, channels=left[1:])
-            return hold(uow, pending, remainder, "fallback", due_ms)
-        return forget(uow, pending)
+            return defer(uow, pending, remainder, "fallback", due_ms)
+        return close(uow, pending)
     if failed:
         letters.for_request(uow, pending, request, next(iter(failed.values())), list(failed))
-    return forget(uow, pending)
+    return close(uow, pending)
 
 
-def _obstacle(uow: UnitOfWork, notification: Notification, channels: list[Channel]) -> Why | None:
+def _obstacle(
+    uow: UnitOfWork, notification: Notification, channels: list[ChannelName]
+) -> Why | None:
     """Why one of these channels, which it could otherwise use, cannot be used yet."""
     has_inbox = uow.batch.has(ROWS) and uow.batch.has(INBOXES)
     if has_inbox and uow.dependencies.public_url:

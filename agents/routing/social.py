@@ -14,7 +14,7 @@ from agents.templates import RenderError
 from agents.unit_of_work import BULK_TABLES, DeliveryAgent, Dependencies, UnitOfWork
 from agents.users import consent
 from agents.users.erasure import erasure_marker, scrub
-from schemas.content import Channel
+from schemas.content import ChannelName
 from schemas.deliveries import Delivery, NotificationMeta
 from schemas.engagement import MAX_EVENT_BYTES, Aggregated, Params, Reason
 from schemas.errors import Invalid
@@ -139,7 +139,7 @@ class Social(DeliveryAgent[Aggregated]):
         uow: UnitOfWork,
         about: NotificationMeta,
         user: User,
-        channel: Channel,
+        channel: ChannelName,
         row: Row,
         *,
         silent: bool,
@@ -154,7 +154,7 @@ class Social(DeliveryAgent[Aggregated]):
             and silent
             and not consent.take_silent_push(uow.counters(about.user_id), uow.now_ms)
         ):
-            dispatch.skip(uow, deliveries, "suppressed", "silent_limit")
+            dispatch.end_all(uow, deliveries, "suppressed", "silent_limit")
             return
         dispatch.queue(uow, deliveries, user)
 
@@ -173,5 +173,5 @@ def inbox_text(
     if params.count and template:
         row.params, row.actors, row.data_by = msgspec.json.encode(params), actors, data_by
         written = template.channels_with_content
-        channel: Channel = "inbox" if "inbox" in written else template.template.channels[0]
+        channel: ChannelName = "inbox" if "inbox" in written else template.template.channels[0]
         row.content = dispatch.render(uow, template, channel, msgspec.json.decode(row.params), user)

@@ -7,7 +7,7 @@ from agents.templates import links, locales
 from agents.templates.compiled import CompiledTemplate, Section, assemble, sections, sources
 from agents.templates.scope import RenderError
 from agents.templates.sizes import excess
-from schemas.content import Channel
+from schemas.content import ChannelName
 from schemas.templates import Template, TemplateFault, check_template_id, raise_faults
 
 _NAME = re.compile(r"[^\W\d]\w*")
@@ -62,7 +62,7 @@ def _locale_faults(compiled: CompiledTemplate) -> Iterator[TemplateFault]:
 
 
 def _section_faults(
-    compiled: CompiledTemplate, tag: str, channel: Channel, home: Channel, section: Section
+    compiled: CompiledTemplate, tag: str, channel: ChannelName, home: ChannelName, section: Section
 ) -> Iterator[TemplateFault]:
     path = f"locales.{tag}.{home}"
     texts = {}

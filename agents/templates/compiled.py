@@ -10,7 +10,7 @@ from agents.templates.language import Text, compile_text
 from agents.templates.scope import RenderError, Scope
 from agents.templates.sizes import fit
 from agents.templates.variables import Variables
-from schemas.content import Channel, Content
+from schemas.content import ChannelName, Content
 from schemas.templates import (
     Email,
     Notice,
@@ -28,10 +28,10 @@ _LINE_BREAKS = re.compile("[\x00-\x1f\x7f\x85\u2028\u2029]+")
 Section = Sms | Email | Notice
 
 
-def sections(translation: Translation) -> Iterator[tuple[Channel, Channel, Section]]:
+def sections(translation: Translation) -> Iterator[tuple[ChannelName, ChannelName, Section]]:
     """Each channel that has content, the channel under which that is written, and the content."""
-    for channel in get_args(Channel):
-        home: Channel = "inbox" if getattr(translation, channel) == "inbox" else channel
+    for channel in get_args(ChannelName):
+        home: ChannelName = "inbox" if getattr(translation, channel) == "inbox" else channel
         if section := getattr(translation, home):
             yield channel, home, section
 
@@ -76,7 +76,7 @@ class CompiledTemplate:
         self.version = template_version(template)
         self.variables = Variables(template)
         self._texts: dict[str, Text] = {}
-        self._sections: dict[Channel, dict[str, tuple[str, Channel, Section]]] = {}
+        self._sections: dict[ChannelName, dict[str, tuple[str, ChannelName, Section]]] = {}
         for tag, translation in template.locales.items():
             for channel, home, section in sections(translation):
                 by_locale = self._sections.setdefault(channel, {})
@@ -94,7 +94,7 @@ class CompiledTemplate:
 
     def render(
         self,
-        channel: Channel,
+        channel: ChannelName,
         variables: Mapping[str, Any],
         locale: str,
         timezone: str,
@@ -112,14 +112,14 @@ class CompiledTemplate:
         except UnicodeEncodeError:
             raise RenderError("a variable is not valid Unicode") from None
 
-    def text(self, tag: str, home: Channel, name: str, source: str) -> Text:
+    def text(self, tag: str, home: ChannelName, name: str, source: str) -> Text:
         path = f"locales.{tag}.{home}.{name}"
         if path not in self._texts:
             language = locales.audience(tag, tag).text
             self._texts[path] = compile_text(source, path, name, self.variables.visible, language)
         return self._texts[path]
 
-    def _choice(self, channel: Channel, locale: str, default_locale: str) -> _Choice:
+    def _choice(self, channel: ChannelName, locale: str, default_locale: str) -> _Choice:
         by_locale = self._sections.get(channel)
         if not by_locale:
             raise RenderError(f"the template has no {channel} content")

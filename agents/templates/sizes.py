@@ -6,7 +6,7 @@ from bisect import bisect_right
 import msgspec
 
 from agents.templates.scope import RenderError
-from schemas.content import Channel, Content
+from schemas.content import ChannelName, Content
 
 MAX_SMS_CHARACTERS = 1600
 # APNs and FCM take 4,096 bytes. The rest is for the token, the ids and the badge.
@@ -22,7 +22,7 @@ def content_bytes(content: Content) -> int:
     return len(_encode(content))
 
 
-def excess(channel: Channel, content: Content) -> str | None:
+def excess(channel: ChannelName, content: Content) -> str | None:
     """Says how the content passes the channel's limit, if it does."""
     if channel == "sms":
         size, limit, unit = len(content.body), MAX_SMS_CHARACTERS, "characters"
@@ -31,7 +31,7 @@ def excess(channel: Channel, content: Content) -> str | None:
     return f"{size:,} {unit} is over the {channel} limit of {limit:,}" if size > limit else None
 
 
-def fit(channel: Channel, content: Content) -> Content:
+def fit(channel: ChannelName, content: Content) -> Content:
     """A push or a row is a summary and can be cut. An SMS or an email may end with its point."""
     problem = excess(channel, content)
     if not problem:

@@ -1,6 +1,6 @@
 """Whether a user may be sent something. The router asks, and the sender asks again."""
 
-from schemas.content import Channel
+from schemas.content import ChannelName
 from schemas.deliveries import NotificationMeta
 from schemas.status import Why
 from schemas.times import DAY_MS, HOUR_MS
@@ -28,12 +28,16 @@ def opt_out(user: User, about: NotificationMeta) -> Why | None:
     return None if is_wanted or is_exempt else "category_opt_out"
 
 
-def channel_opt_out(user: User, channel: Channel) -> Why | None:
+def channel_opt_out(user: User, channel: ChannelName) -> Why | None:
     return None if user.channels.get(channel, True) else "channel_opt_out"
 
 
 def take_marketing(
-    counters: FrequencyCounters, channel: Channel, notification_id: str, per_day: int, now_ms: int
+    counters: FrequencyCounters,
+    channel: ChannelName,
+    notification_id: str,
+    per_day: int,
+    now_ms: int,
 ) -> bool:
     """Charge a message that is going out now, unless the cap is reached.
 

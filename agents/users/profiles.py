@@ -4,7 +4,7 @@ from typing import Literal, NamedTuple
 
 from agents.users.erasure import MARKER_LIFE_MS
 from schemas.addresses import fingerprint, locate_phone
-from schemas.content import Channel
+from schemas.content import ChannelName
 from schemas.errors import TooLarge
 from schemas.messages import AddressNews
 from schemas.users import MAX_CATEGORIES, Device, Preferences, QuietHours, UserUpdate
@@ -108,8 +108,8 @@ def remove_device(user: User, token: str, at_ms: int) -> list[Claim]:
     return [Claim("release", token)]
 
 
-def addresses_of(user: User) -> dict[Channel, str]:
-    both: dict[Channel, str | None] = {"email": user.email, "sms": user.phone}
+def addresses_of(user: User) -> dict[ChannelName, str]:
+    both: dict[ChannelName, str | None] = {"email": user.email, "sms": user.phone}
     return {channel: address for channel, address in both.items() if address}
 
 
@@ -126,7 +126,9 @@ def preferences_of(user: User) -> Preferences:
     return Preferences(user.channels, user.categories, hours)
 
 
-def _change_address(user: User, channel: Channel, old: str | None, new: str | None) -> list[Claim]:
+def _change_address(
+    user: User, channel: ChannelName, old: str | None, new: str | None
+) -> list[Claim]:
     if old == new:
         return []
     user.suppressions.pop(channel, None)
@@ -138,7 +140,7 @@ def _change_address(user: User, channel: Channel, old: str | None, new: str | No
     return claims
 
 
-def _set_unsubscribed(user: User, channel: Channel, unsubscribed: bool) -> None:
+def _set_unsubscribed(user: User, channel: ChannelName, unsubscribed: bool) -> None:
     others = tuple(each for each in user.unsubscribed if each != channel)
     user.unsubscribed = (*others, channel) if unsubscribed else others
 

@@ -10,7 +10,7 @@ from agents.templates import CompiledTemplate
 from agents.unit_of_work import UnitOfWork
 from agents.users import tokens
 from schemas.addresses import fingerprint
-from schemas.content import Channel, Priority
+from schemas.content import ChannelName, Priority
 from schemas.deliveries import Delivery
 from schemas.requests import address_in_user_id
 
@@ -27,7 +27,7 @@ class Link(NamedTuple):
     """The fingerprint of the address that it was sent to."""
 
 
-def needs_link(template: CompiledTemplate, channel: Channel, priority: Priority | None) -> bool:
+def needs_link(template: CompiledTemplate, channel: ChannelName, priority: Priority | None) -> bool:
     if priority == "social":  # A social push has its own switch, in the app.
         return channel == "email" or (channel == "sms" and template.uses_unsubscribe_url)
     return priority == "marketing" and (channel == "email" or template.uses_unsubscribe_url)

@@ -10,7 +10,7 @@ from schemas.errors import BelfryError
 
 if TYPE_CHECKING:
     from agents.templates import CompiledTemplate
-    from schemas.content import Channel
+    from schemas.content import ChannelName
 
 _directory = click.argument("directory", type=click.Path(path_type=Path))
 
@@ -48,7 +48,7 @@ def preview(
     pairs: tuple[str, ...],
     locale: str,
     timezone: str,
-    channel: Channel | None,
+    channel: ChannelName | None,
 ) -> None:
     """Render a template: a file, an ID in a directory, or the id of a built-in one.
 

@@ -9,7 +9,7 @@ from app.dashboard.rendering import Visit, email, page
 from app.http.routes import Routes
 from app.templates.preview import sms_size
 from app.templates.samples import sample_variables
-from schemas.content import Channel, Content
+from schemas.content import ChannelName, Content
 from schemas.errors import NotFound
 
 routes = Routes()
@@ -26,7 +26,7 @@ _ENGAGEMENT = {
 
 
 class Preview(NamedTuple):
-    channel: Channel
+    channel: ChannelName
     content: Content | None
     note: str = ""
 
@@ -42,7 +42,7 @@ async def list_templates(visit: Visit) -> web.Response:
 @page
 async def show_template(visit: Visit) -> web.Response:
     compiled, locale = _chosen(visit)
-    channels = [each for each in get_args(Channel) if each in compiled.channels_with_content]
+    channels = [each for each in get_args(ChannelName) if each in compiled.channels_with_content]
     previews = [_preview(visit, compiled, channel, locale) for channel in channels]
     return visit.show("template", compiled=compiled, locale=locale, previews=previews)
 
@@ -65,7 +65,9 @@ def _chosen(visit: Visit) -> tuple[CompiledTemplate, str]:
     return compiled, next(each for each in wanted if each in locales)
 
 
-def _preview(visit: Visit, compiled: CompiledTemplate, channel: Channel, locale: str) -> Preview:
+def _preview(
+    visit: Visit, compiled: CompiledTemplate, channel: ChannelName, locale: str
+) -> Preview:
     defaults = visit.services.settings.delivery
     given = _ENGAGEMENT if compiled.template.priority == "social" else {}
     try:

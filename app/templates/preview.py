@@ -17,7 +17,7 @@ from agents.templates.locales import is_known
 from app.templates.files import load_file, template_files
 from app.templates.samples import sample_variables
 from app.words import counted
-from schemas.content import Channel, Content
+from schemas.content import ChannelName, Content
 from schemas.errors import BelfryError, Invalid
 from schemas.templates import suggest
 from schemas.wire import parse_json
@@ -56,13 +56,15 @@ def preview_text(
     variables: dict[str, Any],
     locale: str,
     timezone: str,
-    only: Channel | None,
+    only: ChannelName | None,
 ) -> str:
     if not is_known(locale):
         raise Invalid("is not a known locale, such as en or pt-BR", "--locale")
     if timezone not in available_timezones():
         raise Invalid("is not a known time zone, such as Europe/Paris", "--timezone")
-    with_content = [each for each in get_args(Channel) if each in compiled.channels_with_content]
+    with_content = [
+        each for each in get_args(ChannelName) if each in compiled.channels_with_content
+    ]
     return "\n\n".join(
         _describe(channel, compiled.render(channel, variables, locale, timezone, "en"))
         for channel in ([only] if only else with_content)
@@ -74,7 +76,7 @@ def sms_size(body: str) -> str:
     return f"{len(body)} characters, {encoding}, {counted(segments, 'segment')}"
 
 
-def _describe(channel: Channel, content: Content) -> str:
+def _describe(channel: ChannelName, content: Content) -> str:
     heading: str = channel
     if channel == "sms":
         heading += f" ({sms_size(content.body)})"
