@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any, get_args
 
 from agents.aggregation.agent import Aggregate
+from agents.channels import provider_channels
 from agents.controls import Controls
 from agents.delivery.dispatcher import CallRunner, ProviderDispatcher
 from agents.delivery.held_letters import HeldLetters
@@ -24,7 +25,7 @@ from agents.unit_of_work import Dependencies
 from agents.users.addresses import Addresses
 from agents.users.agent import AddressUpdates, Users
 from agents.users.erasure_sweeper import ErasureSweeper
-from schemas.content import PROVIDER_CHANNELS, Priority
+from schemas.content import Priority
 from schemas.providers import CommonSettings
 from schemas.settings import Settings
 from schemas.topics import ADDRESS_CHANGES, ADDRESS_NEWS
@@ -85,7 +86,7 @@ class Topology:
         informers: list[Agent[Any]] = [self.users, AddressUpdates(dependencies), self.receipts]
         bulk_routers: list[Agent[Any]] = [self.marketing_route, Social(dependencies)]
         senders = [
-            Sender(dependencies, c, p) for c in PROVIDER_CHANNELS for p in get_args(Priority)
+            Sender(dependencies, c, p) for c in provider_channels() for p in get_args(Priority)
         ]
         # After a takeover or a lag, an opt-out or an outcome must be seen before anything is done.
         for agent in (*bulk_routers, *senders):

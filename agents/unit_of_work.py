@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+from agents.channels import channel_topics
 from agents.controls import Controls
 from agents.delivery.provider_router import ProviderRouter
 from agents.inbox.streams import Streams
@@ -18,7 +19,7 @@ from schemas.ids import key_for
 from schemas.settings import Settings
 from schemas.status import Status, StatusEvent, Why
 from schemas.times import as_datetime
-from schemas.topics import ADDRESS_CHANGES, CHANNEL_TOPICS, DEAD_LETTERS, NOTIFICATION_STATUS, Topic
+from schemas.topics import ADDRESS_CHANGES, DEAD_LETTERS, NOTIFICATION_STATUS, Topic
 from tables.inbox import INBOXES, ROWS
 from tables.notifications import (
     FREQUENCY_COUNTERS,
@@ -60,7 +61,7 @@ class DeliveryAgent[T](Agent[T]):
         NOTIFICATION_STATUS,
         DEAD_LETTERS,
         ADDRESS_CHANGES,
-        *CHANNEL_TOPICS.values(),
+        *channel_topics(),
     )
     batch_size = 500
 

@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
+from agents.channels import get_channel, provider_channels
 from agents.controls import Controls
 from agents.delivery.receipt_writer import ReceiptWriter
 from agents.providers.base import DeliveryError, InDoubt, Provider, RetryLater
@@ -18,7 +19,6 @@ from agents.topology import Topology
 from app.http.auth import Keys, is_loopback
 from app.providers import open_providers
 from app.topics import connected, idle_topology, needed_topics
-from schemas.content import PROVIDER_CHANNELS
 from schemas.errors import BelfryError
 from schemas.settings import Settings
 
@@ -76,10 +76,10 @@ def _network(settings: Settings) -> Iterator[Result]:
 
 def _coverage(settings: Settings) -> Iterator[Result]:
     served = {provider.channel for provider in settings.providers.values()}
-    if unserved := [channel for channel in PROVIDER_CHANNELS if channel not in served]:
+    if unserved := [each.name for each in provider_channels() if each.name not in served]:
         problem = f"None sends {', '.join(unserved)}. Only `belfry up` has a sandbox to stand in."
         yield Result("warn", "providers", problem)
-    if served - {"push"} and not settings.http.public_url:
+    if not all(get_channel(name).is_in_app for name in served) and not settings.http.public_url:
         problem = "Without it, receipts and unsubscribe links cannot find their way back."
         yield Result("warn", "http.public_url", problem)
 

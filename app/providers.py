@@ -4,11 +4,11 @@ import logging
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 
+from agents.channels import provider_channels
 from agents.providers.base import Provider
 from agents.providers.registry import build_provider
 from agents.providers.sandbox import Sandbox, SandboxProvider
 from app.urls import public_url
-from schemas.content import PROVIDER_CHANNELS
 from schemas.errors import BelfryError, Invalid
 from schemas.settings import Settings
 
@@ -32,9 +32,13 @@ async def open_providers(
                 raise BelfryError(f"Setting {error.within(f'providers.{name}')}") from None
             cleanup.push_async_callback(providers[name].close)
         served = {provider.channel for provider in providers.values()}
-        if "email" in served and not settings.http.public_url:
-            log.warning("Set http.public_url: marketing mail needs it for its unsubscribe link")
-        for channel in PROVIDER_CHANNELS:
-            if sandbox and channel not in served:
-                providers[f"sandbox-{channel}"] = SandboxProvider(channel, sandbox)
+        for channel in provider_channels():
+            if channel.name not in served:
+                if sandbox:
+                    providers[f"sandbox-{channel.name}"] = SandboxProvider(channel.name, sandbox)
+            elif channel.always_links_unsubscribe and not settings.http.public_url:
+                log.warning(
+                    "Set http.public_url: marketing %s needs it for its unsubscribe link",
+                    channel.name,
+                )
         yield providers

@@ -1,18 +1,31 @@
 """What a message says, and the ways that it can travel."""
 
 from collections.abc import Iterable
-from typing import Literal, get_args
+from importlib.util import find_spec
+from pkgutil import iter_modules
+from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct
 
 from schemas.errors import Invalid
 
-ChannelName = Literal["push", "sms", "email", "inbox"]
+
+def _channel_names() -> tuple[str, ...]:
+    """The modules of `agents/channels/` are listed and not imported, since they import this one."""
+    package = find_spec("agents.channels")
+    assert package
+    modules = iter_modules(package.submodule_search_locations)
+    return tuple(module.name for module in modules if module.name != "base")
+
+
+CHANNEL_NAMES = _channel_names()
+if TYPE_CHECKING:
+    ChannelName = str
+else:  # So every decoder refuses any other name, and the JSON Schemas list these.
+    ChannelName = Literal[CHANNEL_NAMES]
 Channel = ChannelName
 Platform = Literal["ios", "android"]
 Priority = Literal["transactional", "social", "marketing"]
-
-PROVIDER_CHANNELS: tuple[ChannelName, ...] = ("push", "sms", "email")
 
 
 class Content(Struct, gc=False, omit_defaults=True):
@@ -27,5 +40,5 @@ class Content(Struct, gc=False, omit_defaults=True):
 
 def check_channels(names: Iterable[str], field: str = "channels") -> None:
     """Refuse a name that is no channel's."""
-    if not set(names) <= set(get_args(ChannelName)):
-        raise Invalid(f"must be among {', '.join(get_args(ChannelName))}", field)
+    if not set(names) <= set(CHANNEL_NAMES):
+        raise Invalid(f"must be among {', '.join(CHANNEL_NAMES)}", field)

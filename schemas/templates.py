@@ -5,12 +5,12 @@ from collections.abc import Collection, Iterator, Sequence
 from difflib import get_close_matches
 from hashlib import sha256
 from types import UnionType
-from typing import Annotated, Any, Literal, Union, get_args, get_origin
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Union, get_args, get_origin
 
 import msgspec
 from msgspec import Meta, Struct, field
 
-from schemas.content import ChannelName, Priority
+from schemas.content import CHANNEL_NAMES, ChannelName, Priority
 from schemas.errors import Invalid, TooLarge
 from schemas.times import DAY_MS, Duration
 from schemas.wire import explain
@@ -27,32 +27,28 @@ VariableType = Literal[
 ]  # fmt: skip
 
 
-class Sms(Struct, frozen=True):
-    body: str
-
-
-class Email(Struct, frozen=True, omit_defaults=True):
-    subject: str
-    body: str
-    html: str | None = None
-
-
-class Notice(Struct, frozen=True, omit_defaults=True):
-    """A push, or a row of the inbox."""
+class Section(Struct, frozen=True, omit_defaults=True):
+    """One channel's text in one locale. Each channel takes only some of these fields."""
 
     body: str
     title: str | None = None
+    subject: str | None = None
+    html: str | None = None
     url: str | None = None
     data: dict[str, str] = field(default_factory=dict)
 
 
-class Translation(Struct, frozen=True, omit_defaults=True):
-    """One locale's text. `push = "inbox"` says that the push reads the same as the row."""
-
-    push: Notice | Literal["inbox"] | None = None
-    sms: Sms | None = None
-    email: Email | None = None
-    inbox: Notice | None = None
+if TYPE_CHECKING:
+    Translation = Struct
+else:
+    Translation = msgspec.defstruct(
+        "Translation",
+        [(name, Section | ChannelName | None, None) for name in CHANNEL_NAMES],
+        module=__name__,
+        namespace={"__doc__": "One locale's text. `push = \"inbox\"` copies the inbox's section."},
+        frozen=True,
+        omit_defaults=True,
+    )
 
 
 class Template(Struct, frozen=True, omit_defaults=True):
@@ -138,9 +134,10 @@ def _read(value: Any, kind: Any, path: str, faults: list[TemplateFault]) -> Any:
     if origin in (Union, UnionType):
         if value is None:
             return None
-        literals = [member for member in members if get_origin(member) is Literal]
-        member = literals[0] if literals and isinstance(value, str) else members[0]
-        return _read(value, member, path, faults)
+        is_keyword = any(
+            get_origin(each) is Literal and value in get_args(each) for each in members
+        )
+        return value if is_keyword else _read(value, members[0], path, faults)
     if origin is list and isinstance(value, list):
         return [_read(item, members[0], path, faults) for item in value]
     if origin is dict and isinstance(value, dict):

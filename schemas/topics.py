@@ -2,9 +2,8 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import get_args
+from functools import cache
 
-from schemas.content import PROVIDER_CHANNELS, ChannelName, Priority
 from schemas.settings import Settings
 from schemas.times import DAY_MS
 
@@ -36,7 +35,9 @@ def kept_for(retention_ms: int) -> dict[str, str]:
     return {"cleanup.policy": "delete"} | limits
 
 
+@cache
 def internal(name: str) -> Topic:
+    """Topics are compared by identity, so one name always gives the same object."""
     return Topic(name, config=kept_for(QUEUE_RETENTION_MS))
 
 
@@ -62,11 +63,7 @@ DEAD_LETTERS = _public("dead-letters", 30)
 STATUS_RETENTION_MS = 30 * DAY_MS
 NOTIFICATION_STATUS = Topic("notification-status", True, kept_for(STATUS_RETENTION_MS))
 
-CHANNEL_TOPICS: dict[tuple[ChannelName, Priority | None], Topic] = {
-    (channel, priority): internal(f"{channel}-{priority}")
-    for channel in PROVIDER_CHANNELS
-    for priority in get_args(Priority)
-}
+# Each channel has a topic for each priority too: see `agents/channels/base.py`.
 DELIVERY_RECEIPTS = internal("delivery-receipts")
 ADDRESS_CHANGES = internal("address-changes")
 ADDRESS_NEWS = internal("address-news")

@@ -1,5 +1,6 @@
 """Notifications on their way. Keys start with the user's partition hash."""
 
+from functools import cache
 from typing import Literal
 
 from msgspec import field
@@ -11,7 +12,7 @@ from schemas.ids import ID_LENGTH, id_key
 from schemas.status import Why
 from schemas.stored import Part, Stored
 from schemas.times import DAY_MS
-from schemas.topics import CHANNEL_TOPICS, QUEUE_RETENTION_MS
+from schemas.topics import QUEUE_RETENTION_MS, Topic
 from tables.table import Table
 from tables.timers import Timers, timer_table
 
@@ -108,10 +109,13 @@ ROUTE_TIMERS: dict[Priority | None, Timers] = {
     "transactional": Timers(TIMERS, "route-transactional"),
     "marketing": Timers(TIMERS, "route-marketing"),
 }
-SEND_TIMERS: dict[tuple[ChannelName, Priority | None], Timers] = {
-    lane: Timers(TIMERS, topic.name) for lane, topic in CHANNEL_TOPICS.items()
-}
 RECEIPT_TIMERS = Timers(TIMERS, "receipts")
+
+
+@cache
+def send_timers(queue: Topic) -> Timers:
+    """The timers of the sender that reads this topic."""
+    return Timers(TIMERS, queue.name)
 
 
 def reached_key(an_id: str) -> bytes:

@@ -46,6 +46,9 @@ class User(Stored):
     unsubscribed: tuple[ChannelName, ...] = ()
     """Where someone who has this user's address has unsubscribed it from marketing."""
 
+    def is_suppressed(self, channel: ChannelName) -> bool:
+        return self.suppressions.get(channel, "unchecked") != "unchecked"
+
     def was_erased_since(self, at_ms: int) -> bool:
         return self.erased or at_ms <= self.erased_ms
 

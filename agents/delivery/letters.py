@@ -2,6 +2,7 @@
 
 import msgspec
 
+from agents.channels import queue_of
 from agents.unit_of_work import UnitOfWork
 from schemas.content import ChannelName
 from schemas.dead_letters import MAX_PAYLOAD_BYTES, DeadLetter, Failure
@@ -9,14 +10,14 @@ from schemas.deliveries import Delivery, NotificationMeta
 from schemas.requests import Request, request_topic
 from schemas.status import Why
 from schemas.times import rfc3339
-from schemas.topics import CHANNEL_TOPICS, DEAD_LETTERS, Topic
+from schemas.topics import DEAD_LETTERS, Topic
 from tables.notifications import PendingNotification
 
 
 def for_delivery(uow: UnitOfWork, delivery: Delivery, why: Why) -> None:
     """Its replay goes to the sender."""
-    about, topic = delivery.about, CHANNEL_TOPICS[delivery.channel, delivery.about.priority]
-    letter = build(uow, about, topic, why, None if delivery.sensitive else delivery)
+    payload = None if delivery.sensitive else delivery
+    letter = build(uow, delivery.about, queue_of(delivery), why, payload)
     letter.errors = [Failure(rfc3339(at_ms), error) for at_ms, error in delivery.errors]
     letter.channel, letter.provider = delivery.channel, delivery.provider
     send(uow, letter)

@@ -1,12 +1,13 @@
 """Puts a delivery off until later, or ends it with a status and perhaps a dead letter."""
 
+from agents.channels import queue_of
 from agents.delivery import letters
 from agents.routing import fallback
 from agents.unit_of_work import UnitOfWork
 from schemas.deliveries import Delivery
 from schemas.ids import id_key
 from schemas.status import Status, Why
-from tables.notifications import DELIVERIES, SEND_TIMERS
+from tables.notifications import DELIVERIES, send_timers
 
 
 def defer(
@@ -21,7 +22,7 @@ def defer(
             delivery.waiting_for = why
             uow.report_delivery(delivery, "deferred", why, detail)
         uow.batch.put(DELIVERIES, key, delivery)
-    timers = SEND_TIMERS[delivery.channel, delivery.about.priority]
+    timers = send_timers(queue_of(delivery))
     uow.batch.wake(timers, min(due_ms, delivery.deadline_ms), key)
 
 

@@ -4,8 +4,9 @@ from collections.abc import Iterable, Mapping
 from functools import cache
 from math import inf
 
+from agents.channels import provider_channels
 from agents.delivery.dispatcher import CallRunner, ProviderDispatcher
-from schemas.content import PROVIDER_CHANNELS, ChannelName, Platform, Priority
+from schemas.content import ChannelName, Platform, Priority
 from schemas.deliveries import Delivery
 from schemas.errors import BelfryError
 from schemas.settings import ChannelSettings
@@ -21,8 +22,8 @@ class ProviderRouter:
         self.dispatchers = {dispatcher.name: dispatcher for dispatcher in dispatchers}
         self.runner = runner
         self._by_channel = {
-            channel: self._in_order(channel, channels.get(channel, ChannelSettings()).providers)
-            for channel in PROVIDER_CHANNELS
+            name: self._in_order(name, channels.get(name, ChannelSettings()).providers)
+            for name in (channel.name for channel in provider_channels())
         }
         self.routes = cache(self._routes)
 

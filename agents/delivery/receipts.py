@@ -3,6 +3,7 @@
 from functools import cache, partial
 from random import random
 
+from agents.channels import get_channel
 from agents.delivery import letters, lifecycle, receipt_rules, retry
 from agents.routing import dispatch, fallback
 from agents.runtime.agent import Lane
@@ -117,10 +118,13 @@ class Receipts(DeliveryAgent[Receipt | StartMark]):
             return self._retry(uow, delivery, _RETRIES[outcome], receipt.after_ms)
         if outcome == "refused":
             return lifecycle.dead_letter(uow, delivery, "failed", "refused_by_provider")
-        _retire_address(uow, delivery, receipt)
+        if is_device := get_channel(delivery.channel).dead_address == "remove_device":
+            _remove_device(uow, delivery, receipt)
+        else:
+            _suppress_address(uow, delivery, receipt)
         if outcome == "opted_out":
             return lifecycle.end(uow, delivery, "suppressed", "address_suppressed", receipt.code)
-        status: Status = "failed" if delivery.channel == "push" else "bounced"
+        status: Status = "failed" if is_device else "bounced"
         return lifecycle.end(uow, delivery, status, "dead_address", receipt.code)
 
     def _succeed(self, uow: UnitOfWork, delivery: Delivery, receipt: Receipt) -> None:
@@ -202,13 +206,15 @@ def _note_error(uow: UnitOfWork, delivery: Delivery, code: str) -> None:
     delivery.errors.append((uow.now_ms, code))
 
 
-def _retire_address(uow: UnitOfWork, delivery: Delivery, receipt: Receipt) -> None:
+def _suppress_address(uow: UnitOfWork, delivery: Delivery, receipt: Receipt) -> None:
+    kind: SuppressionReason = "stop" if receipt.outcome == "opted_out" else "bounce"
+    change = AddressChange(kind, fingerprint(delivery.address), uow.now_ms)
+    uow.batch.post(ADDRESS_CHANGES, address_hash(change.fingerprint), change)
+
+
+def _remove_device(uow: UnitOfWork, delivery: Delivery, receipt: Receipt) -> None:
     user_id = delivery.about.user_id
-    if delivery.channel != "push":
-        kind: SuppressionReason = "stop" if receipt.outcome == "opted_out" else "bounce"
-        change = AddressChange(kind, fingerprint(delivery.address), uow.now_ms)
-        uow.batch.post(ADDRESS_CHANGES, address_hash(change.fingerprint), change)
-    elif user := uow.user(user_id):
+    if user := uow.user(user_id):
         since_ms = min(receipt.dead_since_ms or uow.now_ms, uow.now_ms)
         released = profiles.remove_device(user, delivery.address, since_ms)
         updates.tell_addresses(uow, user_id, released, uow.now_ms)

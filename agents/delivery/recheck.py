@@ -4,6 +4,7 @@ from random import random
 
 import msgspec
 
+from agents.channels import get_channel
 from agents.controls import TemplateUnreadable
 from agents.delivery import lifecycle, retry
 from agents.inbox.rows import Inbox
@@ -59,7 +60,7 @@ def _reason_to_stop(
         not consent.overrides_opt_outs(about, required=delivery.required, direct=delivery.direct)
     ):
         return "suppressed", why
-    is_barred = not delivery.direct and user.suppressions.get(channel, "unchecked") != "unchecked"
+    is_barred = not delivery.direct and user.is_suppressed(channel)
     if is_barred or delivery.suppressed:
         return "suppressed", "address_suppressed"
     if about.priority == "marketing" and (
@@ -71,23 +72,23 @@ def _reason_to_stop(
 
 def _follow_address(uow: UnitOfWork, delivery: Delivery, user: User) -> bool:
     """Whether it can go to the address that it has. If not, it is sent on its way or ended."""
-    channel = delivery.channel
-    if delivery.direct:  # No profile hears of a suppression, so after a wait it asks again.
-        current, must_check = delivery.address, delivery.state == "waiting"
-    elif channel == "push":
-        has_device = any(device.token == delivery.address for device in user.devices)
-        current, must_check = delivery.address if has_device else "", False
+    if delivery.direct:
+        if delivery.state != "waiting":
+            return True
+        # No profile hears of a suppression, so after a wait it asks again.
     else:
-        current = (user.phone if channel == "sms" else user.email) or ""
-        must_check = current != delivery.address
-        delivery.country = user.country if must_check and channel == "sms" else delivery.country
-    if not current:
-        lifecycle.end(uow, delivery, "suppressed", "address_changed")
-    elif must_check:
-        uow.batch.delete(DELIVERIES, id_key(delivery.id))
-        delivery.address = current
-        dispatch.enqueue(uow, delivery, check=True)
-    return bool(current) and not must_check
+        channel = get_channel(delivery.channel)
+        destinations = channel.destinations(user)
+        for each in destinations:
+            if each.address == delivery.address:
+                return True
+        if not (destinations and channel.follows_address_changes):
+            lifecycle.end(uow, delivery, "suppressed", "address_changed")
+            return False
+        delivery.address, delivery.country = destinations[0].address, destinations[0].country
+    uow.batch.delete(DELIVERIES, id_key(delivery.id))
+    dispatch.enqueue(uow, delivery, check=True)
+    return False
 
 
 def _allowed_until(uow: UnitOfWork, delivery: Delivery, user: User) -> int | None:
@@ -100,21 +101,18 @@ def _allowed_until(uow: UnitOfWork, delivery: Delivery, user: User) -> int | Non
         rules["quiet_hours"] = hours.outside_quiet_hours(
             user.quiet, zone or settings.default_timezone
         )
-    if delivery.channel == "sms" and priority == "marketing":
+    channel = get_channel(delivery.channel)
+    if priority == "marketing":
         zones = delivery.zones or ((zone,) if zone else user.phone_zones)
-        rules["legal_hours"] = hours.legal_hours(
-            delivery.address,
-            delivery.country,
-            zones or (settings.default_timezone,),
-            settings.sms_hours,
-        )
+        if legal := channel.legal_hours(delivery, zones or (settings.default_timezone,), settings):
+            rules["legal_hours"] = legal
     if not rules:
         return delivery.deadline_ms
     opening = hours.next_opening(tuple(rules.values()), now_ms)
     if opening and opening.from_ms <= now_ms:
-        # A carrier's queue must not carry an SMS into the night.
-        is_sms = delivery.channel == "sms"
-        return min(opening.until_ms, delivery.deadline_ms) if is_sms else delivery.deadline_ms
+        if channel.expires_at_closing_time:
+            return min(opening.until_ms, delivery.deadline_ms)
+        return delivery.deadline_ms
     why = next(why for why, rule in rules.items() if not hours.allows(rule, now_ms))
     if not opening:
         lifecycle.end(uow, delivery, "suppressed", why)

@@ -1,4 +1,4 @@
-"""Hands deliveries to providers. One definition serves all nine channel topics.
+"""Hands deliveries to providers. One definition serves all the channels' topics.
 
 The intent is committed first, with a lease. The call comes after the commit, and its outcome
 comes back as a receipt.
@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterable
 from contextlib import suppress
 from functools import partial
 
+from agents.channels import Channel
 from agents.delivery import lifecycle, recheck
 from agents.delivery.dispatcher import ProviderCall, ProviderDispatcher
 from agents.delivery.receipt_rules import is_repeatable
@@ -17,13 +18,12 @@ from agents.runtime.agent import Lane
 from agents.runtime.batch import Batch
 from agents.unit_of_work import BULK_TABLES, DeliveryAgent, Dependencies, UnitOfWork
 from schemas.addresses import fingerprint
-from schemas.content import ChannelName, Priority
+from schemas.content import Priority
 from schemas.deliveries import Delivery
 from schemas.errors import Invalid
 from schemas.ids import ID_LENGTH, id_key
 from schemas.stored import unpacker
-from schemas.topics import CHANNEL_TOPICS
-from tables.notifications import DELIVERIES, MARKS, RECEIPT_TIMERS, SEND_TIMERS
+from tables.notifications import DELIVERIES, MARKS, RECEIPT_TIMERS, send_timers
 
 _NOTIFICATION_KEY_BYTES = 4 + ID_LENGTH
 
@@ -31,17 +31,16 @@ _NOTIFICATION_KEY_BYTES = 4 + ID_LENGTH
 class Sender(DeliveryAgent[Delivery]):
     decode_all = staticmethod(unpacker(Delivery))
 
-    def __init__(
-        self, dependencies: Dependencies, channel: ChannelName, priority: Priority
-    ) -> None:
+    def __init__(self, dependencies: Dependencies, channel: Channel, priority: Priority) -> None:
         super().__init__(dependencies)
-        self.source, self.timers = CHANNEL_TOPICS[channel, priority], SEND_TIMERS[channel, priority]
+        self.source = channel.topics[priority]
+        self.timers = send_timers(self.source)
         self.lane = Lane.URGENT if priority == "transactional" else Lane.BULK
         if self.lane is Lane.BULK:
             self.tables = (*self.tables, *BULK_TABLES)
         # Its calls start only after the commit, and a provider should not stand idle.
         self.linger_s = 0.1 if self.lane is Lane.BULK else None
-        self._channel, self._priority = channel, priority
+        self._channel, self._priority = channel.name, priority
 
     def capacity(self) -> int:
         return self.dependencies.provider_router.capacity(

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
+from agents.channels import get_channel
 from agents.providers.base import Message, Provider
 from schemas.content import ChannelName
 from schemas.times import now_ms, rfc3339
@@ -65,7 +66,7 @@ class Sandbox:
 class SandboxProvider(Provider):
     def __init__(self, channel: ChannelName, sandbox: Sandbox) -> None:
         self.channel = channel
-        self.collapses = channel == "push"
+        self.collapses = get_channel(channel).collapses
         self._sandbox = sandbox
 
     async def send(self, message: Message) -> str:

@@ -8,8 +8,8 @@ import msgspec
 from xxhash import xxh3_64_digest
 
 from agents.controls import TemplateUnreadable
-from agents.routing.dispatch import is_direct
 from agents.routing.notification import Notification
+from agents.routing.recipients import is_direct
 from agents.templates import CompiledTemplate
 from agents.unit_of_work import UnitOfWork
 from agents.users import consent

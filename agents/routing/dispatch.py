@@ -3,13 +3,15 @@
 from collections.abc import Mapping
 from typing import Any
 
+from agents.channels import get_channel, queue_of
 from agents.delivery import letters
 from agents.inbox import rows
 from agents.routing.notification import Notification
+from agents.routing.recipients import deliveries_for, is_direct
 from agents.templates import CompiledTemplate, RenderError
 from agents.unit_of_work import UnitOfWork
 from agents.users import consent, profiles, unsubscribe
-from schemas.addresses import fingerprint, locate_phone
+from schemas.addresses import fingerprint
 from schemas.content import ChannelName, Content
 from schemas.deliveries import EVENTS_PER_RUN, Delivery, NotificationMeta
 from schemas.ids import hash_in_id
@@ -17,7 +19,7 @@ from schemas.messages import AddressChange
 from schemas.requests import Recipient
 from schemas.settings import ChannelSettings
 from schemas.status import Status, Why
-from schemas.topics import ADDRESS_CHANGES, CHANNEL_TOPICS
+from schemas.topics import ADDRESS_CHANGES
 from tables.addresses import address_hash
 from tables.inbox import Row
 from tables.notifications import MARKS, Mark, reached_key
@@ -31,10 +33,6 @@ class ChannelFailed(Exception):
 
     def __init__(self, why: Why) -> None:
         self.why = why
-
-
-def is_direct(to: Recipient | None) -> bool:
-    return bool(to and (to.email or to.phone))
 
 
 def to_channel(
@@ -71,7 +69,7 @@ def to_channel(
         end_all(uow, deliveries, "failed", "render_failed", str(error))
         raise ChannelFailed("render_failed") from None
 
-    if channel == "inbox":
+    if not get_channel(channel).needs_provider:
         if not within_cap(uow, deliveries[0]):
             return end_all(uow, deliveries, "suppressed", "frequency_cap")
         row = Row(about.id, about.user_id, notification.template.id, content, uow.now_ms)
@@ -97,7 +95,7 @@ def address(
     replays: int = 0,
 ) -> list[Delivery] | None:
     """Deliveries with no content yet. If there can be none, that is reported."""
-    deliveries, why = _recipients(about, user, channel, to, deadline_ms, exempt)
+    deliveries, why = deliveries_for(about, user, get_channel(channel), to, deadline_ms, exempt)
     for delivery in deliveries if replays else ():
         delivery.events = replays * EVENTS_PER_RUN
     if why:
@@ -136,7 +134,8 @@ def can_reach(uow: UnitOfWork, notification: Notification, channel: ChannelName)
     about, to = notification.pending.about, notification.request.to
     required = notification.template.template.required
     exempt = consent.overrides_opt_outs(about, required=required, direct=is_direct(to))
-    deliveries, why = _recipients(about, uow.user(about.user_id) or NOBODY, channel, to, 0, exempt)
+    user = uow.user(about.user_id) or NOBODY
+    deliveries, why = deliveries_for(about, user, get_channel(channel), to, 0, exempt)
     return not why and _has_provider(uow, deliveries)
 
 
@@ -144,49 +143,11 @@ def _has_provider(uow: UnitOfWork, deliveries: list[Delivery]) -> bool:
     """For any of them."""
     routes = uow.dependencies.provider_router.routes
     for each in deliveries:
-        if each.channel == "inbox" or routes(each.channel, each.platform, each.country):
+        if not get_channel(each.channel).needs_provider or routes(
+            each.channel, each.platform, each.country
+        ):
             return True
     return False
-
-
-def _recipients(
-    about: NotificationMeta,
-    user: User,
-    channel: ChannelName,
-    to: Recipient | None,
-    deadline_ms: int,
-    exempt: bool,
-) -> tuple[list[Delivery], Why | None]:
-    """A delivery for each address. Or one that has none, and why."""
-    stem = f"{about.id}-{channel[0]}"
-    first = Delivery(stem + "0", about, channel, "", None, deadline_ms)
-    deliveries = [first]
-    if not exempt and (why := consent.channel_opt_out(user, channel)):
-        return deliveries, why
-    if to and is_direct(to):
-        first.direct = True
-        first.address = (
-            to.phone if channel == "sms" else to.email if channel == "email" else ""
-        ) or ""
-        if channel == "sms" and to.phone:
-            first.country, zones = locate_phone(to.phone)
-            first.zones = (to.timezone,) if to.timezone else zones
-    elif channel == "inbox":
-        return deliveries, None
-    elif channel == "push":
-        deliveries = [
-            Delivery(
-                f"{stem}{n}", about, channel, each.token, None, deadline_ms, platform=each.platform
-            )
-            for n, each in enumerate(user.devices)
-        ] or deliveries
-    elif user.suppressions and user.suppressions.get(channel, "unchecked") != "unchecked":
-        return deliveries, "address_suppressed"
-    elif channel == "sms":
-        first.address, first.country = user.phone or "", user.country
-    else:
-        first.address = user.email or ""
-    return deliveries, None if deliveries[0].address else "no_address"
 
 
 def end_all(
@@ -220,8 +181,7 @@ def enqueue(uow: UnitOfWork, delivery: Delivery, *, check: bool) -> None:
         change = AddressChange("check", fingerprint(delivery.address), uow.now_ms, "", delivery)
         uow.batch.post(ADDRESS_CHANGES, address_hash(change.fingerprint), change)
     else:
-        topic = CHANNEL_TOPICS[delivery.channel, delivery.about.priority]
-        uow.batch.post(topic, hash_in_id(delivery.id), delivery)
+        uow.batch.post(queue_of(delivery), hash_in_id(delivery.id), delivery)
 
 
 def note_reached(uow: UnitOfWork, delivery: Delivery) -> None:

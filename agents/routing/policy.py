@@ -4,8 +4,9 @@ from random import random
 
 import msgspec
 
+from agents.channels import get_channel
 from agents.delivery import letters, retry
-from agents.routing import digests, dispatch, hours
+from agents.routing import digests, dispatch, hours, recipients
 from agents.routing.notification import Notification, close, defer, end
 from agents.unit_of_work import UnitOfWork
 from agents.users import consent, profiles, unsubscribe
@@ -46,7 +47,7 @@ def route(uow: UnitOfWork, notification: Notification) -> None:
             now_ms + retry.recheck_ms(about.priority, now_ms - about.submitted_ms, random()),
             "paused",
         )
-    is_direct = dispatch.is_direct(request.to)
+    is_direct = recipients.is_direct(request.to)
     if not consent.overrides_opt_outs(about, required=template.required, direct=is_direct) and (
         why := consent.opt_out(user, about)
     ):
@@ -125,7 +126,7 @@ def _obstacle(
         return None
     priority = notification.pending.about.priority
     for channel in channels:
-        lacks_inbox = channel == "inbox" and not has_inbox
+        lacks_inbox = not (has_inbox or get_channel(channel).needs_provider)
         needs_link = unsubscribe.needs_link(notification.template, channel, priority)
         if (lacks_inbox or needs_link) and dispatch.can_reach(uow, notification, channel):
             if lacks_inbox:

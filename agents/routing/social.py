@@ -5,17 +5,20 @@ from functools import cache, partial
 import msgspec
 
 from agents.aggregation.windows import Policy
+from agents.channels import get_channel
+from agents.channels.inbox import INBOX
 from agents.controls import TemplateUnreadable
 from agents.delivery import letters
 from agents.inbox.rows import Inbox
 from agents.routing import dispatch
+from agents.routing.recipients import unaddressed
 from agents.runtime.batch import Batch
 from agents.templates import RenderError
 from agents.unit_of_work import BULK_TABLES, DeliveryAgent, Dependencies, UnitOfWork
 from agents.users import consent
 from agents.users.erasure import erasure_marker, scrub
 from schemas.content import ChannelName
-from schemas.deliveries import Delivery, NotificationMeta
+from schemas.deliveries import NotificationMeta
 from schemas.engagement import MAX_EVENT_BYTES, Aggregated, Params, Reason
 from schemas.errors import Invalid
 from schemas.ids import hash_in_key, new_id
@@ -117,22 +120,22 @@ class Social(DeliveryAgent[Aggregated]):
         if is_alert:
             row.alerted_version = row.version
         channels = template.template.channels
-        refusal = consent.channel_opt_out(user, "inbox")
+        refusal = consent.channel_opt_out(user, INBOX.name)
         unread = is_news or (was_unread and params.count > 0)
         inbox.show(
-            row, unread=unread, hidden=bool(refusal) or "inbox" not in channels, bump=is_news
+            row, unread=unread, hidden=bool(refusal) or INBOX.name not in channels, bump=is_news
         )
-        for channel in channels:
-            if channel == "inbox":
-                shown = Delivery(f"{about.id}-i0", about, channel, "", None, 0, silent=not is_alert)
+        for channel in map(get_channel, channels):
+            if not channel.needs_provider:
+                shown = unaddressed(about, channel)
+                shown.silent = not is_alert
                 uow.report_delivery(
                     shown, "suppressed" if refusal else "delivered", refusal or "in_inbox"
                 )
             elif is_late:
-                held = Delivery(f"{about.id}-{channel[0]}0", about, channel, "", None, 0)
-                uow.report_delivery(held, "suppressed", "late")
-            elif is_alert or channel == "push":
-                self._dispatch(uow, about, user, channel, row, silent=not is_alert)
+                uow.report_delivery(unaddressed(about, channel), "suppressed", "late")
+            elif is_alert or channel.collapses:
+                self._dispatch(uow, about, user, channel.name, row, silent=not is_alert)
 
     def _dispatch(
         self,
@@ -173,5 +176,5 @@ def inbox_text(
     if params.count and template:
         row.params, row.actors, row.data_by = msgspec.json.encode(params), actors, data_by
         written = template.channels_with_content
-        channel: ChannelName = "inbox" if "inbox" in written else template.template.channels[0]
+        channel = INBOX.name if INBOX.name in written else template.template.channels[0]
         row.content = dispatch.render(uow, template, channel, msgspec.json.decode(row.params), user)

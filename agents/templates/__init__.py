@@ -9,15 +9,12 @@ from agents.templates.built_in import built_in_templates
 from agents.templates.checks import compile_template
 from agents.templates.compiled import CompiledTemplate
 from agents.templates.scope import RenderError
-from agents.templates.sizes import MAX_PUSH_BYTES, content_bytes
 from agents.templates.sms import sms_segments
 
 __all__ = [
-    "MAX_PUSH_BYTES",
     "CompiledTemplate",
     "RenderError",
     "built_in_templates",
     "compile_template",
-    "content_bytes",
     "sms_segments",
 ]

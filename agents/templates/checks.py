@@ -3,19 +3,26 @@
 import re
 from collections.abc import Iterator
 
+from agents.channels import Channel, all_channels
 from agents.templates import links, locales
-from agents.templates.compiled import CompiledTemplate, Section, assemble, sections, sources
+from agents.templates.compiled import CompiledTemplate, assemble, sections, sources
 from agents.templates.scope import RenderError
 from agents.templates.sizes import excess
 from schemas.content import ChannelName
-from schemas.templates import Template, TemplateFault, check_template_id, raise_faults
+from schemas.templates import (
+    Section,
+    Template,
+    TemplateFault,
+    Translation,
+    check_template_id,
+    raise_faults,
+    suggest,
+)
 
 _NAME = re.compile(r"[^\W\d]\w*")
 _JINJA_WORDS = frozenset(
     ("loop", "self", "not", "true", "false", "none", "True", "False", "None"),
 )
-# APNs or FCM would refuse the push.
-_PROVIDER_KEY = re.compile(r"data\.(aps|from|message_type|google\..*|gcm\..*)")
 
 
 def compile_template(template_id: str, template: Template) -> CompiledTemplate:
@@ -52,8 +59,8 @@ def _locale_faults(compiled: CompiledTemplate) -> Iterator[TemplateFault]:
             yield TemplateFault(f"is the same locale as {earlier}", path)
         elif not locales.is_known(tag):
             yield TemplateFault("is not a known locale, such as en, pt-BR or zh-Hant", path)
-        elif translation.push == "inbox" and not translation.inbox:
-            yield TemplateFault("names the inbox, which this locale lacks", f"{path}.push")
+        elif faults := list(_shape_faults(translation, path)):
+            yield from faults
         else:
             for channel, home, section in sections(translation):
                 yield from _section_faults(compiled, tag, channel, home, section)
@@ -61,16 +68,33 @@ def _locale_faults(compiled: CompiledTemplate) -> Iterator[TemplateFault]:
         yield TemplateFault("is not one of the template's locales", "default_locale")
 
 
+def _shape_faults(translation: Translation, locale_path: str) -> Iterator[TemplateFault]:
+    """Whether each section has the fields that its channel takes, or copies one that it may."""
+    for channel in all_channels():
+        section, path = getattr(translation, channel.name), f"{locale_path}.{channel.name}"
+        if isinstance(section, Section):
+            given = dict.fromkeys(name.partition(".")[0] for name in sources(section))
+            for name in (each for each in given if each not in channel.fields):
+                problem = f"is not known; {suggest(name, channel.fields)}"
+                yield TemplateFault(problem, f"{path}.{name}")
+            for name in (each for each in channel.required_fields if each not in given):
+                yield TemplateFault("is required", f"{path}.{name}")
+        elif section and section != channel.may_copy:
+            yield TemplateFault(f"cannot copy {section}, and needs a section of its own", path)
+        elif section and not getattr(translation, section):
+            yield TemplateFault(f"names the {section}, which this locale lacks", path)
+
+
 def _section_faults(
-    compiled: CompiledTemplate, tag: str, channel: ChannelName, home: ChannelName, section: Section
+    compiled: CompiledTemplate, tag: str, channel: Channel, home: ChannelName, section: Section
 ) -> Iterator[TemplateFault]:
     path = f"locales.{tag}.{home}"
     texts = {}
     for name, source in sources(section).items():
-        if name in ("body", "subject") and not source.strip():
+        if name in channel.required_fields and not source.strip():
             yield TemplateFault("is empty", f"{path}.{name}")
-        if channel == "push" and _PROVIDER_KEY.fullmatch(name):
-            yield TemplateFault("is a key that push providers reserve", f"{path}.{name}")
+        if problem := channel.field_problem(name):
+            yield TemplateFault(problem, f"{path}.{name}")
         try:
             texts[name] = compiled.text(tag, home, name, source)
             if name == "url":

@@ -3,36 +3,28 @@
 import re
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
-from typing import Any, NamedTuple, get_args
+from typing import Any, NamedTuple
 
+from agents.channels import Channel, all_channels, get_channel
 from agents.templates import locales
 from agents.templates.language import Text, compile_text
 from agents.templates.scope import RenderError, Scope
 from agents.templates.sizes import fit
 from agents.templates.variables import Variables
 from schemas.content import ChannelName, Content
-from schemas.templates import (
-    Email,
-    Notice,
-    Sms,
-    Template,
-    Translation,
-    template_json,
-    template_version,
-)
+from schemas.templates import Section, Template, Translation, template_json, template_version
 
 # Users' locales are open-ended, so what is remembered about them is bounded.
 _REMEMBERED_CHOICES = 512
 _LINE_BREAKS = re.compile("[\x00-\x1f\x7f\x85\u2028\u2029]+")
 
-Section = Sms | Email | Notice
 
-
-def sections(translation: Translation) -> Iterator[tuple[ChannelName, ChannelName, Section]]:
-    """Each channel that has content, the channel under which that is written, and the content."""
-    for channel in get_args(ChannelName):
-        home: ChannelName = "inbox" if getattr(translation, channel) == "inbox" else channel
-        if section := getattr(translation, home):
+def sections(translation: Translation) -> Iterator[tuple[Channel, ChannelName, Section]]:
+    """Each channel that has content, the name under which that is written, and the content."""
+    for channel in all_channels():
+        written = getattr(translation, channel.name)
+        home = written if isinstance(written, str) else channel.name
+        if isinstance(section := getattr(translation, home), Section):
             yield channel, home, section
 
 
@@ -79,7 +71,7 @@ class CompiledTemplate:
         self._sections: dict[ChannelName, dict[str, tuple[str, ChannelName, Section]]] = {}
         for tag, translation in template.locales.items():
             for channel, home, section in sections(translation):
-                by_locale = self._sections.setdefault(channel, {})
+                by_locale = self._sections.setdefault(channel.name, {})
                 by_locale[locales.normalise(tag)] = (tag, home, section)
         self.channels_with_content = frozenset(self._sections)
         self.uses_unsubscribe_url = b"unsubscribe_url" in template_json(template)
@@ -108,7 +100,7 @@ class CompiledTemplate:
         if not content.body:
             raise RenderError(f"{texts['body'].path}: is empty with these variables")
         try:
-            return fit(channel, content)
+            return fit(get_channel(channel), content)
         except UnicodeEncodeError:
             raise RenderError("a variable is not valid Unicode") from None
 

@@ -1,48 +1,36 @@
-"""How much each channel can carry, and what happens to content that is longer."""
+"""Keeps content within its channel's limit."""
 
 import unicodedata
 from bisect import bisect_right
 
 import msgspec
 
+from agents.channels import Channel
 from agents.templates.scope import RenderError
-from schemas.content import ChannelName, Content
-
-MAX_SMS_CHARACTERS = 1600
-# APNs and FCM take 4,096 bytes. The rest is for the token, the ids and the badge.
-MAX_PUSH_BYTES = 4096 - 700
-_MAX_BYTES = {"push": MAX_PUSH_BYTES, "inbox": 16 * 1024, "email": 512 * 1024}
+from schemas.content import Content
 
 _JOINER = "\u200d"
-_encode = msgspec.json.Encoder().encode
 
 
-def content_bytes(content: Content) -> int:
-    """The size as JSON, since that is how it travels: a quote or a line break takes two bytes."""
-    return len(_encode(content))
-
-
-def excess(channel: ChannelName, content: Content) -> str | None:
+def excess(channel: Channel, content: Content) -> str | None:
     """Says how the content passes the channel's limit, if it does."""
-    if channel == "sms":
-        size, limit, unit = len(content.body), MAX_SMS_CHARACTERS, "characters"
-    else:
-        size, limit, unit = content_bytes(content), _MAX_BYTES[channel], "bytes"
-    return f"{size:,} {unit} is over the {channel} limit of {limit:,}" if size > limit else None
+    if (size := channel.size(content)) <= channel.max_size:
+        return None
+    return f"{size:,} {channel.size_unit} is over the {channel.name} limit of {channel.max_size:,}"
 
 
-def fit(channel: ChannelName, content: Content) -> Content:
-    """A push or a row is a summary and can be cut. An SMS or an email may end with its point."""
+def fit(channel: Channel, content: Content) -> Content:
+    """Cut a body that is too long, if the channel allows that. Otherwise raise `RenderError`."""
     problem = excess(channel, content)
     if not problem:
         return content
-    if channel in ("sms", "email"):
+    if not channel.may_shorten:
         raise RenderError(problem)
 
     def size_with(length: int) -> int:
-        return content_bytes(msgspec.structs.replace(content, body=content.body[:length] + "…"))
+        return channel.size(msgspec.structs.replace(content, body=content.body[:length] + "…"))
 
-    limit = _MAX_BYTES[channel]
+    limit = channel.max_size
     longest = bisect_right(range(1, min(len(content.body), limit)), limit, key=size_with)
     if not longest:
         raise RenderError(f"{problem}, and a shorter body would not help")

@@ -1,5 +1,6 @@
 """Knows who holds each address, and which addresses nothing may be sent to."""
 
+from agents.channels import channel_topics, queue_of
 from agents.runtime.agent import Agent, Lane
 from agents.runtime.batch import Batch
 from schemas.addresses import SuppressionReason
@@ -7,14 +8,14 @@ from schemas.errors import Invalid
 from schemas.ids import hash_in_id, hash_of, key_for
 from schemas.messages import AddressChange, AddressNews
 from schemas.stored import unpacker
-from schemas.topics import ADDRESS_CHANGES, ADDRESS_NEWS, CHANNEL_TOPICS
+from schemas.topics import ADDRESS_CHANGES, ADDRESS_NEWS
 from tables.addresses import ADDRESSES, HOLDERS, REPORTS_KEPT, Address, Holder
 
 
 class Addresses(Agent[AddressChange]):
     source = ADDRESS_CHANGES
     tables = (ADDRESSES, HOLDERS)
-    outputs = (ADDRESS_NEWS, *CHANNEL_TOPICS.values())
+    outputs = (ADDRESS_NEWS, *channel_topics())
     lane = Lane.URGENT
     batch_size = 1000
     decode_all = staticmethod(unpacker(AddressChange))
@@ -47,8 +48,7 @@ class Addresses(Agent[AddressChange]):
                 assert delivery
                 delivery.suppressed = address.suppression is not None
                 delivery.unsubscribed = bool(address.unsubscribed_by)
-                topic = CHANNEL_TOPICS[delivery.channel, delivery.about.priority]
-                batch.post(topic, hash_in_id(delivery.id), delivery)
+                batch.post(queue_of(delivery), hash_in_id(delivery.id), delivery)
             case "claim":
                 batch.put(HOLDERS, key + key_for(user_id), Holder(user_id))
                 batch.post(ADDRESS_NEWS, hash_of(user_id), _news(user_id, change, address))

@@ -1,7 +1,9 @@
 """How updates change a user. They may come in any order: the latest wins, field by field."""
 
+from functools import cache
 from typing import Literal, NamedTuple
 
+from agents.channels import Channel, provider_channels
 from agents.users.erasure import MARKER_LIFE_MS
 from schemas.addresses import fingerprint, locate_phone
 from schemas.content import ChannelName
@@ -32,14 +34,10 @@ def apply_update(user: User, update: UserUpdate, at_ms: int) -> list[Claim]:
     def changes(name: str, value: object) -> bool:
         return (value is not None or name in (update.clear or ())) and is_latest(name)
 
-    claims = []
-    if changes("email", update.email):
-        claims += _change_address(user, "email", user.email, update.email)
-        user.email = update.email
-    if changes("phone", update.phone) and update.phone != user.phone:
-        claims += _change_address(user, "sms", user.phone, update.phone)
-        user.phone = update.phone
-        user.country, user.phone_zones = locate_phone(user.phone) if user.phone else ("", ())
+    email = update.email if changes("email", update.email) else user.email
+    phone = update.phone if changes("phone", update.phone) else user.phone
+    is_same = email == user.email and phone == user.phone
+    claims = [] if is_same else _change_addresses(user, email, phone)
     if changes("locale", update.locale):
         user.locale = update.locale
     if changes("timezone", update.timezone):
@@ -109,8 +107,17 @@ def remove_device(user: User, token: str, at_ms: int) -> list[Claim]:
 
 
 def addresses_of(user: User) -> dict[ChannelName, str]:
-    both: dict[ChannelName, str | None] = {"email": user.email, "sms": user.phone}
-    return {channel: address for channel, address in both.items() if address}
+    """By channel, the user's address that can be suppressed. Devices are not among them."""
+    return {
+        channel.name: each.address
+        for channel in _suppressing_channels()
+        for each in channel.destinations(user)
+    }
+
+
+@cache
+def _suppressing_channels() -> list[Channel]:
+    return [channel for channel in provider_channels() if channel.dead_address == "suppress"]
 
 
 def zone_of(user: User) -> str | None:
@@ -126,17 +133,24 @@ def preferences_of(user: User) -> Preferences:
     return Preferences(user.channels, user.categories, hours)
 
 
-def _change_address(
-    user: User, channel: ChannelName, old: str | None, new: str | None
-) -> list[Claim]:
-    if old == new:
-        return []
-    user.suppressions.pop(channel, None)
-    _set_unsubscribed(user, channel, False)
-    claims = [Claim("release", old)] if old else []
-    if new:
-        user.suppressions[channel] = "unchecked"
-        claims.append(Claim("claim", new))
+def _change_addresses(user: User, email: str | None, phone: str | None) -> list[Claim]:
+    """A new address is `unchecked` until the address table answers its claim."""
+    before = addresses_of(user)
+    if phone != user.phone:
+        user.country, user.phone_zones = locate_phone(phone) if phone else ("", ())
+    user.email, user.phone = email, phone
+    after, claims = addresses_of(user), []
+    for channel in before | after:
+        old, new = before.get(channel), after.get(channel)
+        if old == new:
+            continue
+        user.suppressions.pop(channel, None)
+        _set_unsubscribed(user, channel, False)
+        if old:
+            claims.append(Claim("release", old))
+        if new:
+            user.suppressions[channel] = "unchecked"
+            claims.append(Claim("claim", new))
     return claims
 
 

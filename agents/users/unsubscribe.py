@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from agents.channels import get_channel
 from agents.runtime.faults import EVENT_S
 from agents.templates import CompiledTemplate
 from agents.unit_of_work import UnitOfWork
@@ -27,10 +28,13 @@ class Link(NamedTuple):
     """The fingerprint of the address that it was sent to."""
 
 
-def needs_link(template: CompiledTemplate, channel: ChannelName, priority: Priority | None) -> bool:
-    if priority == "social":  # A social push has its own switch, in the app.
-        return channel == "email" or (channel == "sms" and template.uses_unsubscribe_url)
-    return priority == "marketing" and (channel == "email" or template.uses_unsubscribe_url)
+def needs_link(template: CompiledTemplate, name: ChannelName, priority: Priority | None) -> bool:
+    if priority == "transactional":
+        return False
+    channel = get_channel(name)
+    if priority == "social" and channel.is_in_app:
+        return False
+    return channel.always_links_unsubscribe or template.uses_unsubscribe_url
 
 
 def can_link(uow: UnitOfWork) -> bool:
@@ -43,7 +47,7 @@ def url_for(uow: UnitOfWork, delivery: Delivery) -> str:
     about, secret, link = delivery.about, uow.controls.secrets[0], None
     if about.priority == "social":
         link = Link(about.user_id, about.category or "engagement")
-    elif delivery.channel == "email" or delivery.direct:
+    elif delivery.direct or get_channel(delivery.channel).always_links_unsubscribe:
         link = Link(about.user_id, address=fingerprint(delivery.address))
     # Where the user's id says it all, the link is kept short: an SMS is paid for by its length.
     if not link or link == _plain_link(about.user_id):

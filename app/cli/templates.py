@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING
 import click
 
 from app.words import counted
+from schemas.content import CHANNEL_NAMES, ChannelName
 from schemas.errors import BelfryError
 
 if TYPE_CHECKING:
     from agents.templates import CompiledTemplate
-    from schemas.content import ChannelName
 
 _directory = click.argument("directory", type=click.Path(path_type=Path))
 
@@ -41,7 +41,7 @@ def check(directory: Path) -> None:
 )
 @click.option("--locale", default="en", show_default=True, help="The user's locale.")
 @click.option("--timezone", default="UTC", show_default=True, help="The user's time zone.")
-@click.option("--channel", type=click.Choice(["push", "sms", "email", "inbox"]), help="Only this.")
+@click.option("--channel", type=click.Choice(CHANNEL_NAMES), help="Only this.")
 def preview(
     path: Path,
     template_id: str | None,

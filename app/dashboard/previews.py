@@ -1,13 +1,15 @@
 """Templates, filled in with made-up variables."""
 
-from typing import NamedTuple, get_args
+from typing import NamedTuple
 
 from aiohttp import web
 
+from agents.channels import Channel
+from agents.channels.email import EMAIL
 from agents.templates import CompiledTemplate, RenderError
 from app.dashboard.rendering import Visit, email, page
 from app.http.routes import Routes
-from app.templates.preview import sms_size
+from app.templates.preview import channels_of
 from app.templates.samples import sample_variables
 from schemas.content import ChannelName, Content
 from schemas.errors import NotFound
@@ -42,8 +44,7 @@ async def list_templates(visit: Visit) -> web.Response:
 @page
 async def show_template(visit: Visit) -> web.Response:
     compiled, locale = _chosen(visit)
-    channels = [each for each in get_args(ChannelName) if each in compiled.channels_with_content]
-    previews = [_preview(visit, compiled, channel, locale) for channel in channels]
+    previews = [_preview(visit, compiled, channel, locale) for channel in channels_of(compiled)]
     return visit.show("template", compiled=compiled, locale=locale, previews=previews)
 
 
@@ -51,7 +52,7 @@ async def show_template(visit: Visit) -> web.Response:
 @page
 async def show_email(visit: Visit) -> web.Response:
     compiled, locale = _chosen(visit)
-    content = _preview(visit, compiled, "email", locale).content
+    content = _preview(visit, compiled, EMAIL, locale).content
     if not (content and content.html):
         raise NotFound("This template makes no HTML email")
     return email(content.html)
@@ -65,19 +66,17 @@ def _chosen(visit: Visit) -> tuple[CompiledTemplate, str]:
     return compiled, next(each for each in wanted if each in locales)
 
 
-def _preview(
-    visit: Visit, compiled: CompiledTemplate, channel: ChannelName, locale: str
-) -> Preview:
+def _preview(visit: Visit, compiled: CompiledTemplate, channel: Channel, locale: str) -> Preview:
     defaults = visit.services.settings.delivery
     given = _ENGAGEMENT if compiled.template.priority == "social" else {}
     try:
         content = compiled.render(
-            channel,
+            channel.name,
             sample_variables(compiled, given),
             locale,
             defaults.default_timezone,
             defaults.default_locale,
         )
     except RenderError as error:
-        return Preview(channel, None, f"It cannot be shown with made-up variables: {error}")
-    return Preview(channel, content, sms_size(content.body) if channel == "sms" else "")
+        return Preview(channel.name, None, f"It cannot be shown with made-up variables: {error}")
+    return Preview(channel.name, content, channel.describe_size(content))

@@ -6,6 +6,7 @@ import msgspec
 from aiohttp import web
 from msgspec.structs import replace
 
+from agents.channels import all_channels
 from agents.providers.sandbox import SandboxMessage
 from app.dashboard.rendering import Visit, email, page
 from app.demo import DEMO_USER, likes
@@ -21,6 +22,8 @@ _MESSAGES_SHOWN, _ROWS_SHOWN = 30, 8
 _MOST_LIKES = 1000
 # The demo's own traffic counts its posts up from zero.
 _POST = -1
+# Their messages have a page of their own.
+_CHANNELS_WITH_HTML = {channel.name for channel in all_channels() if "html" in channel.fields}
 
 
 @routes.add("GET", "/dashboard/sandbox")
@@ -36,6 +39,7 @@ async def show_sandbox(visit: Visit) -> web.Response:
         "sandbox",
         messages=shown,
         only=only,
+        channels_with_html=_CHANNELS_WITH_HTML,
         demo_user=DEMO_USER,
         unread=feed.unread,
         rows=[_row_to_show(services, row) for row in feed.items],
@@ -66,7 +70,7 @@ def _email_in_question(visit: Visit) -> SandboxMessage:
     assert visit.services.sandbox
     wanted = visit.query("id")
     for message in visit.services.sandbox.newest_first(visit.query("user")):
-        if message.notification_id == wanted and message.channel == "email":
+        if message.notification_id == wanted and message.channel in _CHANNELS_WITH_HTML:
             return _fit_to_show(message)
     raise NotFound("The sandbox no longer has this email")
 

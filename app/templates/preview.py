@@ -3,20 +3,14 @@
 from collections.abc import Iterable
 from pathlib import Path
 from textwrap import indent
-from typing import Any, get_args
+from typing import Any
 from zoneinfo import available_timezones
 
-from agents.templates import (
-    MAX_PUSH_BYTES,
-    CompiledTemplate,
-    built_in_templates,
-    content_bytes,
-    sms_segments,
-)
+from agents.channels import Channel, all_channels, get_channel
+from agents.templates import CompiledTemplate, built_in_templates
 from agents.templates.locales import is_known
 from app.templates.files import load_file, template_files
 from app.templates.samples import sample_variables
-from app.words import counted
 from schemas.content import ChannelName, Content
 from schemas.errors import BelfryError, Invalid
 from schemas.templates import suggest
@@ -62,28 +56,23 @@ def preview_text(
         raise Invalid("is not a known locale, such as en or pt-BR", "--locale")
     if timezone not in available_timezones():
         raise Invalid("is not a known time zone, such as Europe/Paris", "--timezone")
-    with_content = [
-        each for each in get_args(ChannelName) if each in compiled.channels_with_content
-    ]
+    channels = [get_channel(only)] if only else channels_of(compiled)
     return "\n\n".join(
-        _describe(channel, compiled.render(channel, variables, locale, timezone, "en"))
-        for channel in ([only] if only else with_content)
+        _describe(channel, compiled.render(channel.name, variables, locale, timezone, "en"))
+        for channel in channels
     )
 
 
-def sms_size(body: str) -> str:
-    encoding, segments = sms_segments(body)
-    return f"{len(body)} characters, {encoding}, {counted(segments, 'segment')}"
+def channels_of(compiled: CompiledTemplate) -> list[Channel]:
+    """Those that it has content for."""
+    return [each for each in all_channels() if each.name in compiled.channels_with_content]
 
 
-def _describe(channel: ChannelName, content: Content) -> str:
-    heading: str = channel
-    if channel == "sms":
-        heading += f" ({sms_size(content.body)})"
-    elif channel == "push":
-        heading += f" ({content_bytes(content):,} of {MAX_PUSH_BYTES:,} bytes)"
+def _describe(channel: Channel, content: Content) -> str:
+    size = channel.describe_size(content)
+    heading = f"{channel.name} ({size})" if size else channel.name
     fields = {
-        "subject" if channel == "email" else "title": content.title,
+        "subject" if "subject" in channel.fields else "title": content.title,
         "body": content.body,
         "html": content.html,
         "url": content.url,

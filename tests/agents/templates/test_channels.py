@@ -1,6 +1,7 @@
 import pytest
 
-from agents.templates import MAX_PUSH_BYTES, RenderError, content_bytes, sms_segments
+from agents.channels.push import PUSH
+from agents.templates import RenderError, sms_segments
 from schemas.content import Content
 from tests.support.templates import fault, render
 
@@ -83,7 +84,7 @@ def test_a_url_whose_structure_is_open_is_refused(source):
 @pytest.mark.parametrize("unit", ["a", "Ж", '"', "😀", "e\u0301", "👩\u200d💻"])
 def test_a_long_push_is_cut_between_characters(unit):
     content = render("push", {"title": "News", "body": "{{ text }}"}, {"text": unit * 5000})
-    assert MAX_PUSH_BYTES - 12 <= content_bytes(content) <= MAX_PUSH_BYTES
+    assert PUSH.max_size - 12 <= PUSH.size(content) <= PUSH.max_size
     assert content.body.replace(unit, "") == "…"
 
 

@@ -1,6 +1,7 @@
 import pytest
 
-from agents.templates import RenderError, content_bytes
+from agents.channels.inbox import INBOX
+from agents.templates import RenderError
 from tests.support.templates import render
 
 
@@ -13,4 +14,4 @@ def test_an_email_is_never_cut():
 
 def test_a_long_inbox_row_is_cut():
     content = render("inbox", {"body": "{{ text }}"}, {"text": "a" * 20_000})
-    assert content.body.endswith("a…") and content_bytes(content) == 16 * 1024
+    assert content.body.endswith("a…") and INBOX.size(content) == 16 * 1024

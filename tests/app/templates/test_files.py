@@ -69,7 +69,6 @@ def test_one_bad_file_does_not_hide_another(tmp_path):
     (tmp_path / "g.toml").write_text("#" * 2_000_000)
     expected = [
         "a.toml:4: not TOML",
-        "b.toml:11: locales.en.email.subject: is required",
         "b.toml:12: locales.en.email.subjct: is not known; did you mean subject?",
         "c.toml:12: is not UTF-8",
         "d e.toml:1: templateId",

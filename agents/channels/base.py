@@ -1,0 +1,107 @@
+"""What every channel tells the router, the senders and the templates."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Literal, get_args
+
+import msgspec
+
+from agents.routing.hours import Rule
+from schemas.content import ChannelName, Content, Platform, Priority
+from schemas.deliveries import Delivery
+from schemas.requests import Recipient
+from schemas.settings import DeliverySettings
+from schemas.topics import Topic, internal
+from tables.users import User
+
+_encode = msgspec.json.Encoder().encode
+
+
+class Destination(msgspec.Struct, gc=False):
+    """An address, with what is needed to choose its provider and its hours."""
+
+    address: str
+    country: str = ""
+    platform: Platform | None = None
+    zones: tuple[str, ...] = ()
+    """Where its owner may be, if no profile says."""
+
+
+class Channel(ABC):
+    """A subclass sets the attributes that have no default, and writes `destinations`."""
+
+    name: ChannelName
+    """The same as its module's."""
+    letter: str
+    """In lower case, for its deliveries' ids. It is stored, so it can never change."""
+    position = 100
+    """Its place wherever channels are listed."""
+    needs_provider = True
+    """Otherwise Belfry shows the message itself, as a row of the inbox."""
+    collapses = False
+    """Whether a message can replace an earlier one silently, so that a group's count stays true."""
+
+    # Content.
+
+    fields: Sequence[str] = ("body", "title", "url", "data")
+    """The fields of `schemas.templates.Section` that it takes."""
+    required_fields: Sequence[str] = ("body",)
+    may_copy: ChannelName | None = None
+    """A template may name this channel in place of a section, to use the same text."""
+    max_size: int
+    size_unit = "bytes"
+    may_shorten = False
+    """Whether a body that is too long is cut. Otherwise the message fails."""
+
+    # Addresses.
+
+    dead_address: Literal["suppress", "remove_device"] = "suppress"
+    """What follows when a provider says that nothing can reach an address.
+
+    - `suppress`: the delivery has `bounced`, and the address is suppressed for all who hold it.
+    - `remove_device`: the delivery has `failed`, and its device is taken from the user's profile.
+    """
+    follows_address_changes = True
+    """Whether a delivery whose address has left the profile goes to the new one, or else ends."""
+
+    # Consent and hours.
+
+    is_in_app = False
+    """Then the app has its own switch for social messages, and they need no unsubscribe link."""
+    always_links_unsubscribe = False
+    """Whether the link goes with the message even if its template does not show it."""
+    expires_at_closing_time = False
+    """Whether a provider must drop a message that it still holds when the allowed hours end."""
+
+    def __init__(self) -> None:
+        priorities = get_args(Priority) if self.needs_provider else ()
+        self.topics: Mapping[Priority | None, Topic] = {
+            priority: internal(f"{self.name}-{priority}") for priority in priorities
+        }
+        """Where its deliveries queue for their senders."""
+
+    @abstractmethod
+    def destinations(self, user: User) -> list[Destination]:
+        """The user's addresses on this channel. Each gets a delivery."""
+
+    def direct_destinations(self, to: Recipient) -> list[Destination]:
+        """Those that a request gives in `to`, in place of the user's."""
+        return []
+
+    def size(self, content: Content) -> int:
+        """By default as JSON, since that is how it travels: a line break takes two bytes."""
+        return len(_encode(content))
+
+    def describe_size(self, content: Content) -> str:
+        """For a preview, where the size is worth knowing."""
+        return ""
+
+    def field_problem(self, name: str) -> str | None:
+        """Why a template may not set this field, such as `data.from`."""
+        return None
+
+    def legal_hours(
+        self, delivery: Delivery, zones: tuple[str, ...], settings: DeliverySettings
+    ) -> Rule | None:
+        """When the law allows marketing to someone in these zones. None is at any time."""
+        return None

@@ -1,0 +1,22 @@
+"""Mail, to a user's email address."""
+
+from agents.channels.base import Channel, Destination
+from schemas.requests import Recipient
+from tables.users import User
+
+
+class EmailChannel(Channel):
+    name, letter, position = "email", "e", 3
+    fields = ("subject", "body", "html")
+    required_fields = ("subject", "body")
+    max_size = 512 * 1024
+    always_links_unsubscribe = True  # In the List-Unsubscribe header.
+
+    def destinations(self, user: User) -> list[Destination]:
+        return [Destination(user.email)] if user.email else []
+
+    def direct_destinations(self, to: Recipient) -> list[Destination]:
+        return [Destination(to.email)] if to.email else []
+
+
+EMAIL = EmailChannel()

@@ -1,0 +1,34 @@
+"""Push notifications, to each of a user's devices."""
+
+import re
+
+from agents.channels.base import Channel, Destination
+from schemas.content import Content
+from tables.users import User
+
+# APNs or FCM would refuse the push.
+_RESERVED_KEY = re.compile(r"data\.(aps|from|message_type|google\..*|gcm\..*)")
+
+
+class PushChannel(Channel):
+    name, letter, position = "push", "p", 1
+    collapses = True
+    may_copy = "inbox"
+    # APNs and FCM take 4,096 bytes. The rest is for the token, the ids and the badge.
+    max_size = 4096 - 700
+    may_shorten = True
+    dead_address = "remove_device"
+    follows_address_changes = False
+    is_in_app = True
+
+    def destinations(self, user: User) -> list[Destination]:
+        return [Destination(device.token, "", device.platform) for device in user.devices]
+
+    def describe_size(self, content: Content) -> str:
+        return f"{self.size(content):,} of {self.max_size:,} bytes"
+
+    def field_problem(self, name: str) -> str | None:
+        return "is a key that push providers reserve" if _RESERVED_KEY.fullmatch(name) else None
+
+
+PUSH = PushChannel()
