@@ -28,14 +28,8 @@ class NotificationMeta(Part):
 EVENTS_PER_RUN = 1000
 """A replay numbers its status events from the next multiple of this, so that no id repeats."""
 
-State = Literal[
-    "queued",  # In a topic, and in no table.
-    "waiting",  # Until `due_ms`, to be tried.
-    "calling",  # The intent is committed, and `due_ms` ends its lease.
-    "doubt",  # The call has no outcome. A receipt may settle it before `due_ms`.
-    "sent",  # Kept for the final receipt.
-    "unknown",  # Given up, and kept only in case word comes late.
-]
+State = Literal["queued", "waiting", "calling", "doubt", "sent", "unknown"]
+"""`agents/delivery/states.py` says what each means, and has every transition."""
 
 
 class Delivery(Stored):

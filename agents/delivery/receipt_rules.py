@@ -2,9 +2,8 @@
 
 from typing import Literal
 
+from agents.delivery.states import UNSETTLED
 from schemas.deliveries import Delivery, Receipt
-
-_IN_FLIGHT = ("calling", "doubt", "unknown")
 
 
 def counts(delivery: Delivery, receipt: Receipt) -> bool:
@@ -19,7 +18,7 @@ def counts(delivery: Delivery, receipt: Receipt) -> bool:
         return attempt == delivery.accepted and outcome not in ("sent", "in_doubt", "not_called")
     if outcome == "in_doubt":
         return attempt == delivery.attempt and delivery.state == "calling"
-    is_current = attempt == delivery.attempt and delivery.state in _IN_FLIGHT
+    is_current = attempt == delivery.attempt and delivery.state in UNSETTLED
     return is_current or (outcome == "sent" and attempt in delivery.doubted)
 
 

@@ -4,7 +4,7 @@ from functools import cache, partial
 from random import random
 
 from agents.channels import get_channel
-from agents.delivery import letters, lifecycle, receipt_rules, retry
+from agents.delivery import letters, lifecycle, receipt_rules, retry, states
 from agents.routing import dispatch, fallback
 from agents.runtime.agent import Lane
 from agents.runtime.batch import Batch
@@ -89,7 +89,7 @@ class Receipts(DeliveryAgent[Receipt | StartMark]):
                     self._doubt(uow, delivery, "no_outcome")
                 elif delivery.content and delivery.has_ttl and delivery.state == "sent":
                     delivery.content = None  # Too late to retry, but not to be delivered.
-                    _keep(uow, delivery, uow.now_ms + FINAL_RECEIPT_MS)
+                    lifecycle.await_receipt(uow, delivery, uow.now_ms + FINAL_RECEIPT_MS)
                 else:
                     lifecycle.close(uow, delivery)
 
@@ -109,7 +109,7 @@ class Receipts(DeliveryAgent[Receipt | StartMark]):
             dispatch.note_not_reached(uow, delivery)
         delivery.attempts -= not by_callback and outcome in ("not_called", "bad_credentials")
         if outcome == "not_called":
-            return lifecycle.defer(uow, delivery, uow.now_ms, None)
+            return lifecycle.defer(uow, delivery, uow.now_ms, None, event="retry")
         _note_error(uow, delivery, receipt.code or outcome)
         if outcome in _RETRIES:
             delivery.callback_failures += by_callback
@@ -131,6 +131,7 @@ class Receipts(DeliveryAgent[Receipt | StartMark]):
         delivery.provider_message_id = receipt.provider_message_id or delivery.provider_message_id
         if delivery.state != "sent":
             dispatcher = self.dependencies.provider_router.dispatchers.get(receipt.provider)
+            states.advance(delivery, "accept")
             delivery.provider, delivery.accepted = receipt.provider, receipt.attempt
             delivery.receipt_expected = bool(dispatcher and dispatcher.provider.sends_receipts)
             uow.report_delivery(delivery, "sent", "accepted_by_provider")
@@ -138,8 +139,7 @@ class Receipts(DeliveryAgent[Receipt | StartMark]):
         if receipt.outcome == "delivered":
             lifecycle.end(uow, delivery, "delivered", "receipt")
         elif delivery.receipt_expected:  # It may yet fail, and be tried again.
-            delivery.state = "sent"
-            _keep(uow, delivery, delivery.deadline_ms)
+            lifecycle.await_receipt(uow, delivery, delivery.deadline_ms)
         else:
             lifecycle.close(uow, delivery)
 
@@ -159,7 +159,7 @@ class Receipts(DeliveryAgent[Receipt | StartMark]):
             return lifecycle.expire(uow, delivery)
         delivery.provider_message_id, delivery.waiting_for = None, None
         due_ms = uow.now_ms + max(delay_ms, after_ms or 0)
-        return lifecycle.defer(uow, delivery, due_ms, why, delivery.errors[-1][1])
+        return lifecycle.defer(uow, delivery, due_ms, why, delivery.errors[-1][1], "retry")
 
     def _doubt(self, uow: UnitOfWork, delivery: Delivery, code: str) -> None:
         if delivery.state == "calling":
@@ -171,8 +171,8 @@ class Receipts(DeliveryAgent[Receipt | StartMark]):
         )
         if step == "await":
             is_urgent = delivery.about.priority == "transactional"
-            delivery.state = "doubt"
-            _keep(
+            states.advance(delivery, "doubt")
+            lifecycle.await_receipt(
                 uow,
                 delivery,
                 uow.now_ms + (URGENT_TIMEOUT_MS if is_urgent else BULK_TIMEOUT_MS),
@@ -184,20 +184,15 @@ class Receipts(DeliveryAgent[Receipt | StartMark]):
             dispatch.note_reached(uow, delivery)
             if delivery.has_fallback:
                 fallback.note_end(uow, delivery, has_failed=False)
-            delivery.state, delivery.has_fallback = "unknown", False
+            states.advance(delivery, "abandon")
+            delivery.has_fallback = False
             letters.for_delivery(uow, delivery, "in_doubt")
-            _keep(uow, delivery, uow.now_ms + LATE_WORD_MS)
+            lifecycle.await_receipt(uow, delivery, uow.now_ms + LATE_WORD_MS)
 
 
 def _started(batch: Batch, lease_ms: int) -> set[str]:
     marks = batch.scan(START_MARKS, start_mark_prefix(lease_ms))
     return {delivery_id for _, mark in marks for delivery_id in mark.delivery_ids}
-
-
-def _keep(uow: UnitOfWork, delivery: Delivery, until_ms: int) -> None:
-    key, delivery.due_ms = id_key(delivery.id), until_ms
-    uow.batch.put(DELIVERIES, key, delivery)
-    uow.batch.wake(RECEIPT_TIMERS, until_ms, key)
 
 
 def _note_error(uow: UnitOfWork, delivery: Delivery, code: str) -> None:

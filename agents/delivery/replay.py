@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from agents.controls import TemplateUnreadable
+from agents.delivery import states
 from agents.routing import dispatch
 from agents.routing.notification import store
 from agents.runtime.agent import EVERYWHERE, Agent
@@ -91,6 +92,7 @@ class Replays(DeliveryAgent[Replay]):
 def _queue_again(uow: UnitOfWork, delivery: Delivery) -> None:
     if not delivery.has_ttl:
         delivery.deadline_ms = uow.now_ms + uow.settings.deadline
+    states.advance(delivery, "replay")
     delivery.attempts = delivery.callback_failures = 0
     delivery.waiting_for, delivery.has_fallback = None, False
     # A late receipt may have used the numbers that follow the letter's.

@@ -10,7 +10,7 @@ from contextlib import suppress
 from functools import partial
 
 from agents.channels import Channel
-from agents.delivery import lifecycle, recheck
+from agents.delivery import lifecycle, recheck, states
 from agents.delivery.dispatcher import ProviderCall, ProviderDispatcher
 from agents.delivery.receipt_rules import is_repeatable
 from agents.routing import dispatch
@@ -118,7 +118,8 @@ def _note_late_suppressions(batch: Batch, deliveries: Iterable[Delivery]) -> Non
 
 
 def _intend(delivery: Delivery, dispatcher: ProviderDispatcher, call: ProviderCall) -> Delivery:
-    delivery.state, delivery.due_ms, delivery.waiting_for = "calling", call.lease_ms, None
+    states.advance(delivery, "call")
+    delivery.due_ms, delivery.waiting_for = call.lease_ms, None
     delivery.needs_mark = call.needs_mark
     delivery.attempt += 1
     delivery.attempts += 1

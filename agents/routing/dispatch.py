@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from agents.channels import get_channel, queue_of
-from agents.delivery import letters
+from agents.delivery import letters, states
 from agents.inbox import rows
 from agents.routing.notification import Notification
 from agents.routing.recipients import deliveries_for, is_direct
@@ -176,7 +176,7 @@ def render(
 
 def enqueue(uow: UnitOfWork, delivery: Delivery, *, check: bool) -> None:
     """To its sender. With `check`, by way of the partition that knows if it is suppressed."""
-    delivery.state = "queued"
+    states.advance(delivery, "queue")
     if check:
         change = AddressChange("check", fingerprint(delivery.address), uow.now_ms, "", delivery)
         uow.batch.post(ADDRESS_CHANGES, address_hash(change.fingerprint), change)
