@@ -1,4 +1,4 @@
-"""What a sender makes sure of before each call, since anything may have changed meanwhile."""
+"""Checks a delivery again just before each call, and builds the message for its provider."""
 
 from random import random
 
@@ -6,17 +6,17 @@ import msgspec
 
 from agents.channels import get_channel
 from agents.controls import TemplateUnreadable
-from agents.delivery import lifecycle, retry
+from agents.delivery import lifecycle, retry, send_rules
 from agents.inbox.rows import Inbox
 from agents.providers.base import Message
 from agents.routing import dispatch, hours
 from agents.templates import RenderError
 from agents.unit_of_work import UnitOfWork
-from agents.users import consent, profiles, unsubscribe
+from agents.users import unsubscribe
 from schemas.content import Content
 from schemas.deliveries import Delivery
 from schemas.ids import id_key
-from schemas.status import Status, Why
+from schemas.status import Why
 from tables.notifications import DELIVERIES, Mark
 from tables.users import NOBODY, User
 
@@ -25,10 +25,15 @@ _WITHDRAWN = Content("")
 
 
 def prepare(uow: UnitOfWork, delivery: Delivery, mark: Mark | None) -> Message | None:
-    """The message to hand over now. Otherwise the delivery has been ended or put off."""
+    """The message to hand over now. Otherwise the delivery has been ended or deferred."""
     about, now_ms = delivery.about, uow.now_ms
     user = uow.user(about.user_id) or NOBODY
-    if ending := _reason_to_stop(uow, delivery, user, mark):
+    if ending := send_rules.reason_to_stop(
+        delivery,
+        user,
+        cancelled_by_caller=bool(mark),
+        cancelled_by_operator=uow.controls.cancels(about),
+    ):
         lifecycle.end(uow, delivery, *ending)
     elif now_ms >= delivery.deadline_ms:
         lifecycle.expire(uow, delivery)
@@ -40,38 +45,14 @@ def prepare(uow: UnitOfWork, delivery: Delivery, mark: Mark | None) -> Message |
 
 
 def defer_briefly(uow: UnitOfWork, delivery: Delivery, why: Why | None) -> None:
-    """For a while, because nobody knows when the way will clear."""
+    """For an obstacle with no known end. The longer it has waited, the less often it is retried."""
     waited_ms = uow.now_ms - delivery.due_ms if delivery.state == "waiting" else 0
     delay_ms = retry.recheck_ms(delivery.about.priority, waited_ms, random())
     lifecycle.defer(uow, delivery, uow.now_ms + delay_ms, why)
 
 
-def _reason_to_stop(
-    uow: UnitOfWork, delivery: Delivery, user: User, mark: Mark | None
-) -> tuple[Status, Why] | None:
-    about, channel = delivery.about, delivery.channel
-    if user.was_erased_since(about.submitted_ms):
-        return "cancelled", "erased"
-    if mark:
-        return "cancelled", "cancelled_by_caller"
-    if uow.controls.cancels(about):
-        return "cancelled", "cancelled_by_operator"
-    if (why := consent.opt_out(user, about) or consent.channel_opt_out(user, channel)) and (
-        not consent.overrides_opt_outs(about, required=delivery.required, direct=delivery.direct)
-    ):
-        return "suppressed", why
-    is_barred = not delivery.direct and user.is_suppressed(channel)
-    if is_barred or delivery.suppressed:
-        return "suppressed", "address_suppressed"
-    if about.priority == "marketing" and (
-        delivery.unsubscribed or (not delivery.direct and channel in user.unsubscribed)
-    ):
-        return "suppressed", "address_unsubscribed"
-    return None
-
-
 def _follow_address(uow: UnitOfWork, delivery: Delivery, user: User) -> bool:
-    """Whether it can go to the address that it has. If not, it is sent on its way or ended."""
+    """Whether its address still holds. If not, it is queued for an address check, or ended."""
     if delivery.direct:
         if delivery.state != "waiting":
             return True
@@ -92,25 +73,14 @@ def _follow_address(uow: UnitOfWork, delivery: Delivery, user: User) -> bool:
 
 
 def _allowed_until(uow: UnitOfWork, delivery: Delivery, user: User) -> int | None:
-    """How long the provider may hold it. If its hours have not come, it waits for them."""
-    priority, now_ms, settings = delivery.about.priority, uow.now_ms, uow.settings
-    if priority == "transactional" or delivery.silent:
-        return delivery.deadline_ms
-    zone, rules = profiles.zone_of(user), dict[Why, hours.Rule]()
-    if user.quiet:
-        rules["quiet_hours"] = hours.outside_quiet_hours(
-            user.quiet, zone or settings.default_timezone
-        )
-    channel = get_channel(delivery.channel)
-    if priority == "marketing":
-        zones = delivery.zones or ((zone,) if zone else user.phone_zones)
-        if legal := channel.legal_hours(delivery, zones or (settings.default_timezone,), settings):
-            rules["legal_hours"] = legal
+    """Until when the provider may hold it. None if it has been deferred to its hours, or ended."""
+    now_ms, settings = uow.now_ms, uow.settings
+    rules = send_rules.hours_of(delivery, user, settings)
     if not rules:
         return delivery.deadline_ms
     opening = hours.next_opening(tuple(rules.values()), now_ms)
     if opening and opening.from_ms <= now_ms:
-        if channel.expires_at_closing_time:
+        if get_channel(delivery.channel).expires_at_closing_time:
             return min(opening.until_ms, delivery.deadline_ms)
         return delivery.deadline_ms
     why = next(why for why, rule in rules.items() if not hours.allows(rule, now_ms))
@@ -155,7 +125,7 @@ def _message(uow: UnitOfWork, delivery: Delivery, user: User, until_ms: int) -> 
 def _fill_from_row(uow: UnitOfWork, delivery: Delivery, user: User, message: Message) -> bool:
     """A social message says what its row says now, so an old one never overwrites a newer.
 
-    False if it has been ended or put off instead.
+    False if it has been ended or deferred instead.
     """
     inbox = Inbox(uow, message.user_id)
     row = inbox.row(message.collapse_key or "")
@@ -169,7 +139,7 @@ def _fill_from_row(uow: UnitOfWork, delivery: Delivery, user: User, message: Mes
         return delivery.silent
     template, variables = uow.controls.template(row.template_id), msgspec.json.decode(row.params)
     assert template
-    if unsubscribe.needs_link(template, delivery.channel, "social"):
+    if unsubscribe.needs_link(template, get_channel(delivery.channel), "social"):
         if not unsubscribe.can_link(uow):
             defer_briefly(uow, delivery, "no_public_url")
             return False

@@ -5,9 +5,10 @@ from random import random
 
 from agents.delivery import letters, lifecycle, retry
 from agents.inbox.rows import Inbox
-from agents.routing import admission, digests, fallback, policy
+from agents.routing import admission, digests, fallback
 from agents.routing.admission import Refusal, Verdict
 from agents.routing.notification import Notification, close, defer, end, read_request, reopen
+from agents.routing.route import route
 from agents.runtime.agent import Lane
 from agents.runtime.batch import Batch
 from agents.unit_of_work import BULK_TABLES, DeliveryAgent, Dependencies, UnitOfWork
@@ -72,7 +73,7 @@ class Router(DeliveryAgent[Request]):
             verdicts = admission.admit(uow, pendings, requests)
             for notification in (each for each in verdicts if isinstance(each, Notification)):
                 if notification.pending.about.priority == "transactional":
-                    policy.route(uow, notification)
+                    route(uow, notification)
                 else:
                     defer(
                         uow,
@@ -121,7 +122,7 @@ class Router(DeliveryAgent[Request]):
         verdicts = admission.admit(uow, pendings, requests)
         for pending, request, verdict in zip(pendings, requests, verdicts, strict=True):
             if isinstance(verdict, Notification):
-                policy.route(uow, verdict)
+                route(uow, verdict)
             elif isinstance(verdict, Refusal):
                 self._refuse(uow, pending, request, verdict)
             elif pending.events:  # It had a status before it was known to be a repeat.
@@ -156,12 +157,12 @@ class Router(DeliveryAgent[Request]):
 
     def _resume(self, uow: UnitOfWork, key: bytes, pending: PendingNotification) -> None:
         if pending.stage == "route":
-            policy.route(uow, reopen(uow, pending))
+            route(uow, reopen(uow, pending))
         elif pending.stage == "fallback":
             fallback.time_out(uow, pending)
         elif uow.batch.get(PENDING, key) == pending:  # Or another member has closed the digest.
             for notification in digests.flush(uow, pending):
-                policy.route(uow, notification)
+                route(uow, notification)
 
 
 def _submission(pending: PendingNotification) -> int:

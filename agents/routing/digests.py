@@ -1,17 +1,11 @@
 """Holds a user's messages of one category, and makes one summary of them."""
 
-from xxhash import xxh3_128_digest
-
+from agents.routing import digest_rules
 from agents.routing.notification import Notification, defer, end, reopen
 from agents.templates import RenderError
 from agents.unit_of_work import UnitOfWork
 from schemas.ids import id_key
-from schemas.stored import pack
 from tables.notifications import DIGESTS, PENDING, Digest, PendingNotification
-
-# A summary counts every message, and can show this many.
-MAX_ITEMS = 50
-_MAX_ITEM_BYTES = 256 * 1024
 
 
 def join(uow: UnitOfWork, notification: Notification, length_ms: int) -> None:
@@ -20,7 +14,7 @@ def join(uow: UnitOfWork, notification: Notification, length_ms: int) -> None:
     digest = batch.get(DIGESTS, key) or Digest(uow.now_ms + length_ms, 0, [])
     digest.count += 1
     digest.members.append(pending.about.id)
-    if len(digest.members) > MAX_ITEMS and (
+    if len(digest.members) > digest_rules.MAX_ITEMS and (
         oldest := batch.get(PENDING, id_key(digest.members.pop(0)))
     ):
         end(uow, oldest, "suppressed", "digested")
@@ -41,7 +35,7 @@ def leave(uow: UnitOfWork, pending: PendingNotification) -> None:
 
 
 def flush(uow: UnitOfWork, pending: PendingNotification) -> list[Notification]:
-    """A member's time has come. Return what is to be routed now."""
+    """Called when a member's timer fires. Returns the notifications that are to be routed now."""
     key = _key(uow, notification := reopen(uow, pending))
     digest = uow.batch.get(DIGESTS, key)
     if not digest or digest.due_ms > uow.now_ms:  # This one has expired before the others.
@@ -62,18 +56,14 @@ def _is_stopped(uow: UnitOfWork, pending: PendingNotification) -> bool:
 def _summarise(uow: UnitOfWork, members: list[Notification], count: int) -> list[Notification]:
     """The newest message carries the summary, and the others end as digested."""
     *others, newest = members
-    items, size = [], 0
-    for member in reversed(members):
-        if (size := size + len(member.pending.request)) <= _MAX_ITEM_BYTES:
-            items.append(member.request.variables)
-    summary = newest.request.variables | {"digest": {"count": count, "items": items[::-1]}}
+    sized = [(each.request.variables, len(each.pending.request)) for each in members]
+    summary = digest_rules.summary(sized, count)
     for member in members:
         member.pending.digested = True
     if not _renders(uow, newest, summary):
         # Its template cannot show the others' variables, so each goes by itself.
         for member in members:
-            own = member.request.variables
-            member.request.variables = own | {"digest": {"count": 1, "items": [own]}}
+            member.request.variables = digest_rules.summary([(member.request.variables, 0)], 1)
         return members
     for member in others:
         end(uow, member.pending, "suppressed", "digested", newest.pending.about.id)
@@ -94,10 +84,5 @@ def _renders(uow: UnitOfWork, notification: Notification, variables: dict[str, o
 
 
 def _key(uow: UnitOfWork, notification: Notification) -> bytes:
-    """A summary goes to its newest member's address and under its rules, so these must agree."""
-    about = notification.pending.about
-    template = notification.template.template
-    to = notification.request.to
-    addresses = (to.email, to.phone) if to else (None, None)
-    kind = (about.priority, about.category, template.required, template.sensitive, addresses)
-    return uow.user_key(about.user_id) + xxh3_128_digest(pack(kind))
+    about, template = notification.pending.about, notification.template.template
+    return digest_rules.key(uow.user_key(about.user_id), about, template, notification.request.to)

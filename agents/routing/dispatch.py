@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from agents.channels import get_channel, queue_of
+from agents.channels import Channel, queue_of
 from agents.delivery import letters, states
 from agents.inbox import rows
 from agents.routing.notification import Notification
@@ -36,27 +36,21 @@ class ChannelFailed(Exception):
 
 
 def to_channel(
-    uow: UnitOfWork,
-    notification: Notification,
-    user: User,
-    channel: ChannelName,
-    *,
-    has_fallback: bool,
+    uow: UnitOfWork, notification: Notification, user: User, channel: Channel, *, has_fallback: bool
 ) -> list[str] | None:
-    """The deliveries that are now on their way, or None if the channel cannot be used.
+    """Render and queue it. Returns the ids of the deliveries, or None if the channel is no use.
 
     Raises:
         ChannelFailed
     """
     pending, to = notification.pending, notification.request.to
-    template = notification.template.template
-    about = pending.about
+    about, template = pending.about, notification.template.template
     exempt = consent.overrides_opt_outs(about, required=template.required, direct=is_direct(to))
     deadline_ms = pending.expires_ms or pending.start_ms + uow.settings.deadline
     deliveries = address(uow, about, user, channel, to, deadline_ms, exempt, pending.replays)
     if not deliveries:
         return None
-    if not _has_provider(uow, deliveries):
+    if channel.needs_provider and not _has_provider(uow, deliveries):
         end_all(uow, deliveries, "failed", "no_provider")
         raise ChannelFailed("no_provider")
     variables, unsubscribe_url = notification.request.variables, None
@@ -64,19 +58,13 @@ def to_channel(
         unsubscribe_url = unsubscribe.url_for(uow, deliveries[0])
         variables = {"unsubscribe_url": unsubscribe_url} | variables
     try:
-        content = render(uow, notification.template, channel, variables, user, to)
+        content = render(uow, notification.template, channel.name, variables, user, to)
     except RenderError as error:
         end_all(uow, deliveries, "failed", "render_failed", str(error))
         raise ChannelFailed("render_failed") from None
 
-    if not get_channel(channel).needs_provider:
-        if not within_cap(uow, deliveries[0]):
-            return end_all(uow, deliveries, "suppressed", "frequency_cap")
-        row = Row(about.id, about.user_id, notification.template.id, content, uow.now_ms)
-        rows.Inbox(uow, about.user_id).show(row, unread=True)
-        uow.report_delivery(deliveries[0], "delivered", "in_inbox")
-        note_reached(uow, deliveries[0])
-        return []
+    if not channel.needs_provider:
+        return [] if _to_inbox(uow, deliveries[0], notification.template.id, content) else None
     for delivery in deliveries:
         delivery.content, delivery.unsubscribe_url = content, unsubscribe_url
         delivery.has_ttl, delivery.has_fallback = pending.expires_ms > 0, has_fallback
@@ -84,23 +72,37 @@ def to_channel(
     return [delivery.id for delivery in queue(uow, deliveries, user)]
 
 
+def _to_inbox(uow: UnitOfWork, delivery: Delivery, template_id: str, content: Content) -> bool:
+    """Add its row, unless the frequency cap stops it."""
+    if not within_cap(uow, delivery):
+        uow.report_delivery(delivery, "suppressed", "frequency_cap")
+        return False
+    about = delivery.about
+    row = Row(about.id, about.user_id, template_id, content, uow.now_ms)
+    rows.Inbox(uow, about.user_id).show(row, unread=True)
+    uow.report_delivery(delivery, "delivered", "in_inbox")
+    note_reached(uow, delivery)
+    return True
+
+
 def address(
     uow: UnitOfWork,
     about: NotificationMeta,
     user: User,
-    channel: ChannelName,
+    channel: Channel,
     to: Recipient | None,
     deadline_ms: int,
     exempt: bool = False,
     replays: int = 0,
-) -> list[Delivery] | None:
-    """Deliveries with no content yet. If there can be none, that is reported."""
-    deliveries, why = deliveries_for(about, user, get_channel(channel), to, deadline_ms, exempt)
+) -> list[Delivery]:
+    """A delivery, with no content yet, for each address. If there is none, it reports why."""
+    deliveries, why = deliveries_for(about, user, channel, to, deadline_ms, exempt)
     for delivery in deliveries if replays else ():
         delivery.events = replays * EVENTS_PER_RUN
     if why:
-        detail = user.suppressions[channel] if why == "address_suppressed" else None
-        return end_all(uow, deliveries, "suppressed", why, detail)
+        detail = user.suppressions[channel.name] if why == "address_suppressed" else None
+        end_all(uow, deliveries, "suppressed", why, detail)
+        return []
     return deliveries
 
 
@@ -129,34 +131,28 @@ def within_cap(uow: UnitOfWork, delivery: Delivery) -> bool:
     return consent.take_marketing(counters, channel, about.id, per_day, uow.now_ms)
 
 
-def can_reach(uow: UnitOfWork, notification: Notification, channel: ChannelName) -> bool:
+def can_reach(uow: UnitOfWork, notification: Notification, channel: Channel) -> bool:
     """Whether the channel has consent, an address and a provider. Nothing is reported."""
     about, to = notification.pending.about, notification.request.to
     required = notification.template.template.required
     exempt = consent.overrides_opt_outs(about, required=required, direct=is_direct(to))
     user = uow.user(about.user_id) or NOBODY
-    deliveries, why = deliveries_for(about, user, get_channel(channel), to, 0, exempt)
-    return not why and _has_provider(uow, deliveries)
+    deliveries, why = deliveries_for(about, user, channel, to, 0, exempt)
+    return not why and (not channel.needs_provider or _has_provider(uow, deliveries))
 
 
 def _has_provider(uow: UnitOfWork, deliveries: list[Delivery]) -> bool:
-    """For any of them."""
+    """Whether a provider here can take at least one of them."""
     routes = uow.dependencies.provider_router.routes
-    for each in deliveries:
-        if not get_channel(each.channel).needs_provider or routes(
-            each.channel, each.platform, each.country
-        ):
-            return True
-    return False
+    return any(routes(each.channel, each.platform, each.country) for each in deliveries)
 
 
 def end_all(
     uow: UnitOfWork, deliveries: list[Delivery], status: Status, why: Why, detail: str | None = None
-) -> list[Any] | None:
-    """Report that these go no further. It returns None, so that a caller can return it."""
+) -> None:
+    """Report the final status of deliveries that were never queued."""
     for delivery in deliveries:
         uow.report_delivery(delivery, status, why, detail)
-    return None
 
 
 def render(
@@ -175,7 +171,7 @@ def render(
 
 
 def enqueue(uow: UnitOfWork, delivery: Delivery, *, check: bool) -> None:
-    """To its sender. With `check`, by way of the partition that knows if it is suppressed."""
+    """Post it to its sender. With `check`, by way of the partition that knows its address."""
     states.advance(delivery, "queue")
     if check:
         change = AddressChange("check", fingerprint(delivery.address), uow.now_ms, "", delivery)
@@ -185,7 +181,7 @@ def enqueue(uow: UnitOfWork, delivery: Delivery, *, check: bool) -> None:
 
 
 def note_reached(uow: UnitOfWork, delivery: Delivery) -> None:
-    """If its campaign is cancelled and sent again, this user is to be left out."""
+    """Record that it got out, so that its campaign, if cancelled and sent again, skips it."""
     if delivery.about.campaign_id:
         uow.batch.put(MARKS, reached_key(delivery.id), Mark("reached"))
 

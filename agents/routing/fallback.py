@@ -1,5 +1,11 @@
-"""Moves a notification to its next channel, when every delivery on this one has come to nothing."""
+"""Moves a notification to its next channel, once every delivery on this one has failed.
 
+Invariant: while a notification's stage is `fallback`, `awaited` lists its deliveries that have not
+ended. It moves on only when that is empty or they are all withdrawn, so a user is never reached on
+two channels by one fallback.
+"""
+
+from agents.channels import get_channel
 from agents.controls import TemplateUnreadable
 from agents.routing import dispatch
 from agents.routing.notification import close, reopen, store
@@ -14,6 +20,7 @@ _LAST_EVENT = 999_999
 
 
 def note_end(uow: UnitOfWork, delivery: Delivery, *, has_failed: bool) -> None:
+    """One delivery that ends without failing settles the notification."""
     key = id_key(delivery.about.id)
     pending = uow.batch.get(PENDING, key)
     if not pending or delivery.id not in pending.awaited:
@@ -67,9 +74,8 @@ def _has_another_channel(uow: UnitOfWork, pending: PendingNotification) -> bool:
         notification = reopen(uow, pending)
     except TemplateUnreadable:
         return True  # The router will wait for it.
-    return any(
-        dispatch.can_reach(uow, notification, each) for each in notification.request.channels or ()
-    )
+    channels = map(get_channel, notification.request.channels or ())
+    return any(dispatch.can_reach(uow, notification, each) for each in channels)
 
 
 def _move_on(uow: UnitOfWork, pending: PendingNotification) -> None:

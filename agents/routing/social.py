@@ -5,21 +5,20 @@ from functools import cache, partial
 import msgspec
 
 from agents.aggregation.windows import Policy
-from agents.channels import get_channel
+from agents.channels import Channel, get_channel
 from agents.channels.inbox import INBOX
 from agents.controls import TemplateUnreadable
 from agents.delivery import letters
 from agents.inbox.rows import Inbox
-from agents.routing import dispatch
+from agents.routing import dispatch, social_rules
 from agents.routing.recipients import unaddressed
 from agents.runtime.batch import Batch
-from agents.templates import RenderError
+from agents.templates import CompiledTemplate, RenderError
 from agents.unit_of_work import BULK_TABLES, DeliveryAgent, Dependencies, UnitOfWork
 from agents.users import consent
 from agents.users.erasure import erasure_marker, scrub
-from schemas.content import ChannelName
 from schemas.deliveries import NotificationMeta
-from schemas.engagement import MAX_EVENT_BYTES, Aggregated, Params, Reason
+from schemas.engagement import MAX_EVENT_BYTES, Aggregated, Params
 from schemas.errors import Invalid
 from schemas.ids import hash_in_key, new_id
 from schemas.topics import AGGREGATED_NOTIFICATIONS
@@ -28,8 +27,6 @@ from schemas.wire import Decoder, quoted
 from tables.inbox import Row
 from tables.notifications import PendingNotification
 from tables.users import NOBODY, User
-
-_NOT_NEWS = (Reason.CORRECTED, Reason.WITHDRAWN)
 
 
 class Social(DeliveryAgent[Aggregated]):
@@ -58,14 +55,7 @@ class Social(DeliveryAgent[Aggregated]):
 
     def _route(self, uow: UnitOfWork, output: Aggregated, user: User, at_ms: int) -> None:
         params, user_id = output.params, output.target_user_id
-        # Either is a dead letter, which can be replayed once a template is pushed.
-        try:
-            template = uow.controls.template(output.template_id)
-        except TemplateUnreadable as error:
-            raise Invalid(str(error), "template_id") from None
-        if not template:
-            name = quoted(output.template_id, "of that name")
-            raise Invalid(f"there is no template {name}", "template_id")
+        template = _template(uow, output.template_id)
         about = NotificationMeta(
             new_id(uow.now_ms, hash_in_key(uow.user_key(user_id))),
             user_id,
@@ -81,13 +71,17 @@ class Social(DeliveryAgent[Aggregated]):
             output.data_by = scrub(params, output.actors, output.data_by, gone)
         inbox = Inbox(uow, user_id)
         old = inbox.row(output.collapse_key)
-        is_news = output.reason not in _NOT_NEWS and params.count > 0
-        # A row that newer ones have pushed out does not come back for a mere correction.
-        is_stale = old.version >= output.version if old else output.reason == Reason.CORRECTED
-        why = "superseded" if is_stale else consent.opt_out(user, about)
-        # A correction reaches a row that is already there, whatever its reader has since chosen.
-        if why and (is_stale or is_news or not old):
-            uow.report(PendingNotification(about), "suppressed", why)
+        is_late = bool(output.late) or uow.now_ms >= at_ms + uow.settings.deadline
+        show = social_rules.decide(
+            output,
+            old,
+            consent.opt_out(user, about),
+            was_unread=bool(old and inbox.is_unread(old)),
+            is_late=is_late,
+            repeats_are_news=self._policy(params.event_type).repeats_are_news,
+        )
+        if isinstance(show, str):
+            uow.report(PendingNotification(about), "suppressed", show)
             return
 
         row = Row(
@@ -98,57 +92,42 @@ class Social(DeliveryAgent[Aggregated]):
             uow.now_ms,
             output.collapse_key,
             output.version,
-            old.alerted_version if old else 0,
+            output.version if show.is_alert else old.alerted_version if old else 0,
         )
         try:
-            inbox_text(uow, row, params, output.actors, output.data_by, user)
+            render_row(uow, row, params, output.actors, output.data_by, user)
         except RenderError as error:
             uow.report(PendingNotification(about), "failed", "render_failed", str(error))
             letters.send(uow, letters.build(uow, about, self.source, "render_failed", output))
             return
-        was_unread = bool(old and inbox.is_unread(old))
-        is_late = bool(output.late) or uow.now_ms >= at_ms + uow.settings.deadline
-        is_alert = (
-            is_news
-            and not is_late
-            and (
-                output.reason == Reason.FIRST
-                or not (was_unread and row.alerted_version)
-                or self._policy(params.event_type).repeats_are_news
-            )
-        )
-        if is_alert:
-            row.alerted_version = row.version
-        channels = template.template.channels
-        refusal = consent.channel_opt_out(user, INBOX.name)
-        unread = is_news or (was_unread and params.count > 0)
-        inbox.show(
-            row, unread=unread, hidden=bool(refusal) or INBOX.name not in channels, bump=is_news
-        )
+        channels, refusal = template.template.channels, consent.channel_opt_out(user, INBOX.name)
+        # Even a hidden row is stored, since the pushes are rendered from it.
+        is_hidden = bool(refusal) or INBOX.name not in channels
+        inbox.show(row, unread=show.is_unread, hidden=is_hidden, bump=show.is_news)
         for channel in map(get_channel, channels):
             if not channel.needs_provider:
                 shown = unaddressed(about, channel)
-                shown.silent = not is_alert
+                shown.silent = not show.is_alert
                 uow.report_delivery(
                     shown, "suppressed" if refusal else "delivered", refusal or "in_inbox"
                 )
             elif is_late:
                 uow.report_delivery(unaddressed(about, channel), "suppressed", "late")
-            elif is_alert or channel.collapses:
-                self._dispatch(uow, about, user, channel.name, row, silent=not is_alert)
+            elif show.is_alert or channel.collapses:
+                self._dispatch(uow, about, user, channel, row, silent=not show.is_alert)
 
     def _dispatch(
         self,
         uow: UnitOfWork,
         about: NotificationMeta,
         user: User,
-        channel: ChannelName,
+        channel: Channel,
         row: Row,
         *,
         silent: bool,
     ) -> None:
         deadline_ms = about.submitted_ms + uow.settings.deadline
-        deliveries = dispatch.address(uow, about, user, channel, None, deadline_ms) or []
+        deliveries = dispatch.address(uow, about, user, channel, None, deadline_ms)
         for delivery in deliveries:
             delivery.collapse_key, delivery.version = row.collapse_key, row.version
             delivery.silent = silent
@@ -162,7 +141,18 @@ class Social(DeliveryAgent[Aggregated]):
         dispatch.queue(uow, deliveries, user)
 
 
-def inbox_text(
+def _template(uow: UnitOfWork, template_id: str) -> CompiledTemplate:
+    """Raises `Invalid`, for a dead letter that can be replayed once a template is pushed."""
+    try:
+        template = uow.controls.template(template_id)
+    except TemplateUnreadable as error:
+        raise Invalid(str(error), "template_id") from None
+    if not template:
+        raise Invalid(f"there is no template {quoted(template_id, 'of that name')}", "template_id")
+    return template
+
+
+def render_row(
     uow: UnitOfWork,
     row: Row,
     params: Params,
@@ -170,7 +160,7 @@ def inbox_text(
     data_by: str | None,
     user: User,
 ) -> None:
-    """Make the row say what the group says. With nobody left, it says nothing."""
+    """Set a group's row to its count, names and text. With nobody left, it has no content."""
     row.content, row.params, row.actors, row.data_by = None, b"{}", {}, None
     template = uow.controls.template(row.template_id)
     if params.count and template:

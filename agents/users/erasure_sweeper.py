@@ -15,7 +15,7 @@ from agents.aggregation.agent import Aggregate
 from agents.aggregation.counting import discount
 from agents.controls import TemplateUnreadable, erasure_key
 from agents.inbox.rows import Inbox
-from agents.routing.social import inbox_text
+from agents.routing.social import render_row
 from agents.runtime.batch import Batch
 from agents.templates import RenderError
 from agents.unit_of_work import BULK_TABLES, DeliveryAgent, Dependencies, UnitOfWork
@@ -173,10 +173,9 @@ class ErasureSweeper(DeliveryAgent[Erasure]):
                 params = msgspec.json.decode(row.params, type=Params)
                 actors = row.actors
                 data_by = scrub(params, actors, row.data_by, uow.controls.erased)
-                with suppress(
-                    RenderError, TemplateUnreadable
-                ):  # Then it says nothing, which is safe.
-                    inbox_text(uow, row, params, actors, data_by, uow.user(row.user_id) or NOBODY)
+                # If it cannot be rendered, it is left with no content, which names nobody.
+                with suppress(RenderError, TemplateUnreadable):
+                    render_row(uow, row, params, actors, data_by, uow.user(row.user_id) or NOBODY)
                 Inbox(uow, row.user_id).revise(row)
                 if batch.is_out_of_time:
                     return key + b"\0"

@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import msgspec
 
-from agents.channels import get_channel
+from agents.channels import Channel, get_channel
 from agents.runtime.faults import EVENT_S
 from agents.templates import CompiledTemplate
 from agents.unit_of_work import UnitOfWork
 from agents.users import tokens
 from schemas.addresses import fingerprint
-from schemas.content import ChannelName, Priority
+from schemas.content import Priority
 from schemas.deliveries import Delivery
 from schemas.requests import address_in_user_id
 
@@ -28,11 +28,8 @@ class Link(NamedTuple):
     """The fingerprint of the address that it was sent to."""
 
 
-def needs_link(template: CompiledTemplate, name: ChannelName, priority: Priority | None) -> bool:
-    if priority == "transactional":
-        return False
-    channel = get_channel(name)
-    if priority == "social" and channel.is_in_app:
+def needs_link(template: CompiledTemplate, channel: Channel, priority: Priority | None) -> bool:
+    if priority == "transactional" or (priority == "social" and channel.is_in_app):
         return False
     return channel.always_links_unsubscribe or template.uses_unsubscribe_url
 

@@ -1,6 +1,6 @@
 import pytest
 
-from agents.routing.digests import MAX_ITEMS
+from agents.routing.digest_rules import MAX_ITEMS
 from tests.support.scenes import Scene, bodies, template
 
 SUMMARY = "{{ digest.count }}:{% for item in digest.items %} {{ item.text }}{% endfor %}"

@@ -1,0 +1,95 @@
+"""Decides whether a request is accepted, repeats an earlier one, or is refused."""
+
+from hashlib import blake2b
+from typing import NamedTuple
+
+import msgspec
+from xxhash import xxh3_64_digest
+
+from agents.routing.recipients import is_direct
+from agents.templates import CompiledTemplate
+from schemas.content import Priority
+from schemas.errors import BelfryError, Conflict, Invalid, NotFound
+from schemas.requests import MAX_TTL_SECONDS, Request
+from schemas.status import Why
+from schemas.times import SECOND_MS, epoch_ms
+from schemas.users import category_name
+from tables.notifications import IdempotencyRecord, PendingNotification
+from tables.users import User
+
+_canonical = msgspec.json.Encoder(order="sorted").encode
+_to_json = msgspec.json.Encoder().encode
+
+
+class Refusal(NamedTuple):
+    why: Why
+    error: BelfryError
+    ttl_ms: int | None = None
+    """The template's, where that is known."""
+
+    @property
+    def may_be_early(self) -> bool:
+        """Whether the template or user that it lacks might be on its way, by another topic."""
+        return self.why in ("unknown_template", "unknown_user")
+
+
+def record_key(user_key: bytes, request: Request) -> bytes:
+    """An idempotency key belongs to one caller and one user."""
+    scoped = _to_json((request.caller, request.user_id, request.idempotency_key))
+    return user_key[:4] + blake2b(scoped, digest_size=14).digest()
+
+
+def payload_hash(request: Request) -> bytes:
+    schedule_ms = request.schedule_at and epoch_ms(request.schedule_at)
+    what = (request.template_id, request.variables, request.channels, request.to)
+    return xxh3_64_digest(_canonical((what, schedule_ms, request.ttl_seconds)))
+
+
+def repeat(record: IdempotencyRecord, hashed_payload: bytes) -> str | Refusal:
+    """The answer to a request whose key is in use: the first one's id, if it asks the same."""
+    if record.payload_hash == hashed_payload:
+        return record.notification_id
+    problem = f"was used for {record.notification_id}, which had another payload"
+    return Refusal("idempotency_conflict", Conflict(problem, "idempotencyKey"))
+
+
+def refusal(
+    request: Request,
+    template: CompiledTemplate,
+    user: User | None,
+    topic_priority: Priority | None,
+    now_ms: int,
+) -> Refusal | None:
+    """Why this template cannot be sent to this user as the request asks."""
+    priority = template.template.priority
+    if priority == "social":
+        return Refusal("wrong_priority", Invalid("is for engagement events", "templateId"))
+    if (request.priority or priority) != priority or (topic_priority or priority) != priority:
+        return Refusal("wrong_priority", Invalid(f"the template is {priority}", "priority"))
+    for channel in request.channels or ():
+        if channel not in template.channels_with_content:
+            problem = f"the template has no {channel} content"
+            return Refusal("invalid_request", Invalid(problem, "channels"))
+    try:
+        template.check_variables(request.variables)
+    except Invalid as error:
+        return Refusal("invalid_variables", error)
+    if not user and not is_direct(request.to):
+        return Refusal("unknown_user", NotFound("no such user", "userId"), template.template.ttl)
+    if request.schedule_at and epoch_ms(request.schedule_at) > now_ms + MAX_TTL_SECONDS * SECOND_MS:
+        return Refusal("invalid_request", Invalid("is over a year away", "scheduleAt"))
+    return None
+
+
+def accept(pending: PendingNotification, request: Request, template: CompiledTemplate) -> None:
+    """Fix the notification's template version, and the times that it runs from and expires at."""
+    about, definition = pending.about, template.template
+    about.template_version, about.priority = template.version, definition.priority
+    about.category = category_name(definition.category)
+    start_ms = about.submitted_ms
+    # Some languages write an unset time as the year 1 or as 1970.
+    if request.schedule_at and (schedule_ms := epoch_ms(request.schedule_at)) > 0:
+        start_ms = schedule_ms
+    pending.start_ms = max(pending.start_ms, start_ms, about.submitted_ms)
+    if ttl_ms := request.ttl_seconds * SECOND_MS if request.ttl_seconds else definition.ttl:
+        pending.expires_ms = start_ms + ttl_ms

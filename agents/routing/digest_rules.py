@@ -1,0 +1,38 @@
+"""Decides which notifications share a digest, and what its summary is given."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from xxhash import xxh3_128_digest
+
+from schemas.deliveries import NotificationMeta
+from schemas.requests import Recipient
+from schemas.stored import pack
+from schemas.templates import Template
+
+Variables = dict[str, Any]
+
+# A summary counts every message, and can show this many.
+MAX_ITEMS = 50
+_MAX_ITEM_BYTES = 256 * 1024
+
+
+def key(
+    user_key: bytes, about: NotificationMeta, template: Template, to: Recipient | None
+) -> bytes:
+    """A summary goes to its newest member's address and under its rules, so these must agree."""
+    addresses = (to.email, to.phone) if to else (None, None)
+    kind = (about.priority, about.category, template.required, template.sensitive, addresses)
+    return user_key + xxh3_128_digest(pack(kind))
+
+
+def summary(members: Sequence[tuple[Variables, int]], count: int) -> Variables:
+    """The newest member's variables, with `digest.count` and as many `digest.items` as fit.
+
+    `members` are each one's variables and size in bytes, oldest first.
+    """
+    items, total = [], 0
+    for variables, size in reversed(members):
+        if (total := total + size) <= _MAX_ITEM_BYTES:
+            items.append(variables)
+    return members[-1][0] | {"digest": {"count": count, "items": items[::-1]}}
