@@ -1,6 +1,18 @@
-"""The agents that a worker runs, and how they depend on each other."""
+"""The agents that a worker runs, and how they depend on each other.
 
-from collections.abc import Mapping
+    A like    engagement-events → Aggregate → aggregated-notifications → Social
+              → an inbox row, and push-social → Sender
+    A code    notifications-transactional, or POST /v1/notifications → Router
+              → sms-transactional → Sender
+    Then      Sender → a provider → delivery-receipts → Receipts, which ends it or sets a retry
+    A user    user-updates → Users → address-changes → Addresses → address-news → AddressUpdates
+              Users → erasures → ErasureSweeper
+
+Each step of a message is reported on notification-status. What fails goes to dead-letters, by way
+of HeldLetters if Kafka refuses it, and comes back through Replays.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, get_args
 
 from agents.aggregation.agent import Aggregate
@@ -16,7 +28,7 @@ from agents.providers.base import Provider
 from agents.routing.agent import Router
 from agents.routing.quotas import Quotas
 from agents.routing.social import Social
-from agents.runtime.agent import Agent, Lane
+from agents.runtime.agent import Agent
 from agents.runtime.faults import Faults
 from agents.runtime.group_view import GroupView
 from agents.runtime.open_files import files_for_providers
@@ -28,7 +40,10 @@ from agents.users.erasure_sweeper import ErasureSweeper
 from schemas.content import Priority
 from schemas.providers import CommonSettings
 from schemas.settings import Settings
-from schemas.topics import ADDRESS_CHANGES, ADDRESS_NEWS
+from schemas.topics import ADDRESS_CHANGES, ADDRESS_NEWS, USER_UPDATES, repartition_topic_of
+
+# The topics that an opt-out passes through, in order. Bulk work waits until they have been read.
+_CONSENT_TOPICS = (USER_UPDATES, repartition_topic_of(USER_UPDATES), ADDRESS_CHANGES, ADDRESS_NEWS)
 
 
 class Topology:
@@ -38,10 +53,13 @@ class Topology:
         providers: Mapping[str, Provider],
         runner: CallRunner,
         public_url: str,
+        on_erased: Sequence[Callable[[str], None]] = (),
     ) -> None:
+        """Each of `on_erased` drops what it holds in memory of a user who has been erased."""
         faults = Faults()
         self.controls = controls = Controls(settings.http.secret, faults)
         self.group = group = GroupView(controls, faults)
+        group.watched = _CONSENT_TOPICS if settings.delivery.enabled else ()
         self.metrics = Metrics()
         dispatchers = (
             ProviderDispatcher(
@@ -71,27 +89,29 @@ class Topology:
         )
         self.users = Users(dependencies)
         self.addresses = Addresses()
-        self.route = Router(dependencies, "transactional")
-        self.marketing_route = Router(dependencies, "marketing")
         self.receipts = Receipts(dependencies)
-        self.agents: list[Agent[Any]] = [self.aggregate, HeldLetters()]
-        if settings.delivery.enabled:
-            self.agents += self._delivery_agents()
-            group.watched = (*self.users.inputs, ADDRESS_CHANGES, ADDRESS_NEWS)
-        self.replays = Replays(dependencies, self.agents)
-        self.agents.append(self.replays)
-
-    def _delivery_agents(self) -> list[Agent[Any]]:
-        dependencies = self.dependencies
-        informers: list[Agent[Any]] = [self.users, AddressUpdates(dependencies), self.receipts]
-        bulk_routers: list[Agent[Any]] = [self.marketing_route, Social(dependencies)]
+        # After a takeover or a lag, bulk work must see each outcome and opt-out before it acts.
+        bulk_waits_for = (self.receipts,)
+        self.route = Router(dependencies, "transactional")
+        self.marketing_route = Router(dependencies, "marketing", bulk_waits_for)
         senders = [
-            Sender(dependencies, c, p) for c in provider_channels() for p in get_args(Priority)
+            Sender(dependencies, channel, each, () if each == "transactional" else bulk_waits_for)
+            for channel in provider_channels()
+            for each in get_args(Priority)
         ]
-        # After a takeover or a lag, an opt-out or an outcome must be seen before anything is done.
-        for agent in (*bulk_routers, *senders):
-            if agent.lane is Lane.BULK:
-                agent.waits_for, agent.waits_for_group = [self.receipts], True
-        self.receipts.waits_for = [self.receipts]
-        agents = [*informers, self.addresses, self.route, *bulk_routers, *senders]
-        return [*agents, ErasureSweeper(dependencies, self.aggregate)]
+
+        agents: list[Agent[Any]] = [self.aggregate, HeldLetters()]
+        if settings.delivery.enabled:
+            agents += [
+                self.users,
+                AddressUpdates(dependencies),
+                self.receipts,
+                self.addresses,
+                self.route,
+                self.marketing_route,
+                Social(dependencies, bulk_waits_for),
+                *senders,
+                ErasureSweeper(dependencies, self.aggregate, on_erased),
+            ]
+        self.replays = Replays(dependencies, agents)
+        self.agents = [*agents, self.replays]

@@ -1,6 +1,6 @@
 """Wraps one batch of a delivery agent: caches its users, and collects its status events."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -22,9 +22,11 @@ from schemas.times import as_datetime
 from schemas.topics import ADDRESS_CHANGES, DEAD_LETTERS, NOTIFICATION_STATUS, Topic
 from tables.inbox import INBOXES, ROWS
 from tables.notifications import (
+    DELIVERIES,
+    DIGESTS,
     FREQUENCY_COUNTERS,
-    IDEMPOTENCY_RECORDS,
-    IN_PROGRESS_TABLES,
+    MARKS,
+    PENDING,
     FrequencyCounters,
     PendingNotification,
 )
@@ -33,7 +35,7 @@ from tables.users import USERS, User
 
 _MAX_DETAIL = 300
 BULK_TABLES: Sequence[Table[Any]] = (INBOXES, ROWS, FREQUENCY_COUNTERS)
-"""They grow with the number of users, and no code needs them, so urgent agents start without."""
+"""They grow with the number of users, and no OTP needs them, so urgent agents start without."""
 
 
 @dataclass(frozen=True)
@@ -49,14 +51,12 @@ class Dependencies:
     public_url: str
     """Empty if nobody outside could reach this deployment."""
     streams: Streams = field(default_factory=Streams)
-    on_erased: list[Callable[[str], None]] = field(default_factory=list)
-    """Each drops what it holds in memory of a user."""
 
 
 class DeliveryAgent[T](Agent[T]):
     """Works on the partition of the user concerned, whose state all such agents share."""
 
-    tables: Sequence[Table[Any]] = (USERS, IDEMPOTENCY_RECORDS, *IN_PROGRESS_TABLES)
+    tables: Sequence[Table[Any]] = (USERS, PENDING, DIGESTS, DELIVERIES, MARKS)
     outputs: Sequence[Topic] = (
         NOTIFICATION_STATUS,
         DEAD_LETTERS,
@@ -65,12 +65,14 @@ class DeliveryAgent[T](Agent[T]):
     )
     batch_size = 500
 
-    def __init__(self, dependencies: Dependencies) -> None:
+    def __init__(self, dependencies: Dependencies, waits_for: Sequence[Agent[Any]] = ()) -> None:
+        """With `waits_for`, it also waits for the whole group to read earlier user updates."""
         self.dependencies = dependencies
+        self.waits_for, self.waits_for_group = waits_for, bool(waits_for)
 
 
 class UnitOfWork:
-    """Use it in a `with` block, whose end writes the users and allowances that were changed."""
+    """Use it in a `with` block. Its end writes the changed users and counters, and the events."""
 
     def __init__(self, dependencies: Dependencies, batch: Batch) -> None:
         self.dependencies = dependencies

@@ -66,9 +66,8 @@ async def _serve(settings: Settings, companions: tuple[Companion, ...], local: b
         providers = await cleanup.enter_async_context(open_providers(settings, sandbox))
         # Only on one's own machine can a reader follow a link to the worker's own address.
         links = public_url(settings.http) if local or settings.http.public_url else ""
-        agents = Topology(settings, providers, receipt_writer, links)
-        if sandbox:
-            agents.dependencies.on_erased.append(sandbox.erase)
+        on_erased = [sandbox.erase] if sandbox else []
+        agents = Topology(settings, providers, receipt_writer, links, on_erased)
         runtime = Runtime(settings, agents.agents, agents.group, own_url(settings.http))
         keys = Keys(
             settings.callers, agents.controls, open_to_this_machine=local and not settings.callers

@@ -41,6 +41,11 @@ def internal(name: str) -> Topic:
     return Topic(name, config=kept_for(QUEUE_RETENTION_MS))
 
 
+def repartition_topic_of(public: Topic) -> Topic:
+    """Carries a public topic's misplaced records to the partition that they belong to."""
+    return internal(f"{public.name}-placed")
+
+
 # Deadlines and the order of updates go by a record's time, so one clock should stamp them all.
 BROKER_TIME = {"message.timestamp.type": "LogAppendTime"}
 

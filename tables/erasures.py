@@ -4,6 +4,7 @@ from typing import Literal
 
 from schemas.stored import Stored
 from tables.groups import Person
+from tables.placement import on_own_partition
 from tables.table import Table
 from tables.timers import Timers, timer_table
 
@@ -46,8 +47,8 @@ class Awaited(Stored):
     """It was still being restored, so the sweeper is to erase it."""
 
 
-SWEEPS = Table("sweeps", Sweep)
-REQUESTED = Table("erasures-requested", Requested)
+SWEEPS = Table("sweeps", Sweep, placement=on_own_partition)
+REQUESTED = Table("erasures-requested", Requested, placement=on_own_partition)
 DEPARTED = Table("erasures-departed", Departed)
 AWAITED = Table("erasures-awaited", Awaited)
 SWEEP_TIMERS = Timers(timer_table("sweep-timers"), "")

@@ -6,9 +6,10 @@ import msgspec
 from xxhash import xxh3_64_digest
 
 from schemas.engagement import Engagement, Subject, id_prefix, key_parts, record_key
-from schemas.ids import partition_hash
+from schemas.ids import hash_of, partition_hash
 from schemas.stored import Stored
 from schemas.times import DAY_MS
+from tables.placement import Unhashed
 from tables.table import State, Table
 from tables.timers import Timers, timer_table
 
@@ -17,6 +18,12 @@ INLINE_PEOPLE = 8
 _PREFIX_BYTES = 12
 # Lets a window that was open during an outage still be flushed afterwards.
 _RETENTION_SLACK_MS = 3 * DAY_MS
+
+DELETING = b"\0"
+"""The key of a deletion that says that some entity's groups are still being withdrawn.
+
+No group's key starts so, so it also starts the timer that goes on with that work.
+"""
 
 ActorEvent = tuple[int, int]
 """An event's time, and a hash of its id whose lowest bit is 1 for `add`."""
@@ -50,7 +57,7 @@ class Group(Stored):
     ends_ms: int
     version: int
     people: dict[str, bytes]
-    """The first few people, encoded, in order of arrival. A `ActorStore` fetches the others."""
+    """The first few people, encoded, in order of arrival. An `ActorStore` fetches the others."""
     recent: list[str]
     """The ids of the last few people to add something, oldest first."""
     preview: str | None = None
@@ -82,12 +89,21 @@ class Deletion(Stored):
     until_ms: int
 
 
+def _place_group(key: bytes, group: Group) -> int:
+    return hash_of(record_key(group))
+
+
+def _place_deletion(key: bytes, deletion: Deletion) -> Unhashed:
+    """An entity's groups are spread by type and by user, so every partition knows of its end."""
+    return Unhashed.OWN_PARTITION if key == DELETING else Unhashed.EVERY_PARTITION
+
+
 class GroupTables:
     def __init__(self, life_ms: int) -> None:
         retention_ms = life_ms + _RETENTION_SLACK_MS
-        self.groups = Table("groups", Group, retention_ms)
+        self.groups = Table("groups", Group, retention_ms, _place_group)
         self.people = Table("group-people", Person, retention_ms)
-        self.deletions = Table("deleted-entities", Deletion, retention_ms)
+        self.deletions = Table("deleted-entities", Deletion, retention_ms, _place_deletion)
 
 
 WINDOWS = Timers(timer_table("windows"), "")

@@ -6,7 +6,7 @@ from itertools import groupby
 import msgspec
 from xxhash import xxh3_64_digest
 
-from schemas.ids import ID_ALPHABET, ID_LENGTH, hash_in_id, hash_of, is_id
+from schemas.ids import ID_ALPHABET, ID_LENGTH, hash_in_id, hash_in_key, hash_of, is_id
 from schemas.status import StatusEvent
 from schemas.topics import NOTIFICATION_STATUS, STATUS_RETENTION_MS
 from tables.store import Changes, Overlay, Readable, Record, prefix_end
@@ -33,13 +33,18 @@ class _Heading(msgspec.Struct, gc=False, rename="camel"):
 _read_heading = msgspec.json.Decoder(_Heading).decode
 
 
+def _place(key: bytes, event: object) -> int:
+    """By its user's hash, which in the index follows the idempotency key's."""
+    return hash_in_key(key[len(_index_prefix("")) :] if key.startswith(_INDEX) else key)
+
+
 class History(Table[StatusEvent]):
     """Values are the events as the topic has them. Each key ends with its event's offset."""
 
     derived = True
 
     def __init__(self) -> None:
-        super().__init__("history", StatusEvent, STATUS_RETENTION_MS)
+        super().__init__("history", StatusEvent, STATUS_RETENTION_MS, _place)
         self.changelog = NOTIFICATION_STATUS
         self._decode = msgspec.json.Decoder(StatusEvent).decode
 

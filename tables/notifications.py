@@ -1,4 +1,4 @@
-"""Notifications on their way. Keys start with the user's partition hash."""
+"""Notifications and deliveries that have not ended, and what guards against repeats."""
 
 from functools import cache
 from typing import Literal
@@ -13,6 +13,7 @@ from schemas.status import Why
 from schemas.stored import Part, Stored
 from schemas.times import DAY_MS
 from schemas.topics import QUEUE_RETENTION_MS, Topic
+from tables.placement import Unhashed, by_key_hash, on_own_partition
 from tables.table import Table
 from tables.timers import Timers, timer_table
 
@@ -83,15 +84,23 @@ class FrequencyCounters(Stored):
 
 
 class Mark(Stored):
-    """Word left for deliveries that may still be in a topic, or for a later request."""
+    """A fact for a delivery that may still be in a topic, and so cannot be changed in place."""
 
     kind: Literal["cancelled", "fell_back", "reached", "suppressed", "unsubscribed"]
     """Under a notification's key, a delivery's, a `reached_key` or an address's fingerprint."""
 
 
 class Pace(Stored):
+    """The next free turn in one partition's share of a throttled campaign."""
+
     next_ms: float
     ordered_ms: int
+
+
+def _place_mark(key: bytes, mark: Mark) -> int | Unhashed:
+    """Marketing that was addressed by `to` may wait on any partition."""
+    is_of_address = mark.kind in ("suppressed", "unsubscribed")
+    return Unhashed.EVERY_PARTITION if is_of_address else by_key_hash(key, mark)
 
 
 IDEMPOTENCY_RECORDS = Table("idempotency-keys", IdempotencyRecord, 2 * IDEMPOTENCY_MS)
@@ -99,12 +108,11 @@ PENDING = Table("pending", PendingNotification)
 DIGESTS = Table("digests", Digest)
 DELIVERIES = Table("deliveries", Delivery)
 FREQUENCY_COUNTERS = Table("allowances", FrequencyCounters, 2 * DAY_MS)
-MARKS = Table("marks", Mark, QUEUE_RETENTION_MS + DAY_MS)
-PACES = Table("campaign-paces", Pace, 30 * DAY_MS)
-START_MARKS = Table("start-marks", StartMark, 2 * DAY_MS)
+MARKS = Table("marks", Mark, QUEUE_RETENTION_MS + DAY_MS, placement=_place_mark)
+PACES = Table("campaign-paces", Pace, 30 * DAY_MS, placement=on_own_partition)
+START_MARKS = Table("start-marks", StartMark, 2 * DAY_MS, placement=on_own_partition)
 
 TIMERS = timer_table("delivery-timers")
-IN_PROGRESS_TABLES = (PENDING, DIGESTS, DELIVERIES, MARKS, PACES, TIMERS)
 ROUTE_TIMERS: dict[Priority | None, Timers] = {
     "transactional": Timers(TIMERS, "route-transactional"),
     "marketing": Timers(TIMERS, "route-marketing"),
@@ -119,7 +127,7 @@ def send_timers(queue: Topic) -> Timers:
 
 
 def reached_key(an_id: str) -> bytes:
-    """Of the mark that a campaign's delivery got out. A notification's id gives their prefix."""
+    """The key of a delivery's `reached` mark. For a notification's id, the prefix of them all."""
     return id_key(an_id[:ID_LENGTH]) + b"+" + an_id[ID_LENGTH:].encode()
 
 

@@ -1,4 +1,4 @@
-"""A table's definition: its name, what it holds and for how long."""
+"""A table's definition: its name, what it holds, for how long and on which partition."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Protocol
@@ -8,6 +8,7 @@ import msgspec
 from schemas.errors import BelfryError, Unavailable
 from schemas.times import DAY_MS
 from schemas.topics import Topic
+from tables.placement import Placement, by_key_hash
 from tables.store import Changes, Readable, Record
 
 # A disk that is away for longer may have missed a deletion, and is rebuilt.
@@ -36,8 +37,15 @@ class Table[V]:
     derived = False
     """Then no agent writes it: it is made in the background from a topic that they write."""
 
-    def __init__(self, name: str, kind: type[V], retention_ms: int | None = None) -> None:
+    def __init__(
+        self,
+        name: str,
+        kind: type[V],
+        retention_ms: int | None = None,
+        placement: Placement[V] = by_key_hash,
+    ) -> None:
         self.name = name
+        self.placement = placement
         self.retention_ms = retention_ms
         self.encode = msgspec.msgpack.Encoder().encode
         self._decode: Callable[[bytes], V] = msgspec.msgpack.Decoder(kind).decode

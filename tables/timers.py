@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from xxhash import xxh3_128_digest
 
 from schemas.stored import Stored
+from tables.placement import on_own_partition
 from tables.store import Readable, prefix_end
 from tables.table import Table
 
@@ -20,7 +21,8 @@ class Due(Stored):
 
 
 def timer_table(name: str) -> Table[Due]:
-    return Table(name, Due)
+    """An entry holds many keys, so it belongs to no single hash."""
+    return Table(name, Due, placement=on_own_partition)
 
 
 class Timers:

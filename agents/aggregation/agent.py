@@ -28,6 +28,7 @@ from schemas.stored import pack
 from schemas.times import DAY_MS, MINUTE_MS, epoch_ms
 from schemas.topics import AGGREGATED_NOTIFICATIONS, ENGAGEMENT_EVENTS
 from tables.groups import (
+    DELETING,
     WINDOWS,
     ActorStore,
     Deletion,
@@ -42,9 +43,6 @@ Emit = Callable[[Group, Reason | None], Aggregated | None]
 
 _GROUPS_AT_ONCE = 200
 _DELETED_AT_ONCE = 2000
-# No group's key starts so. It starts the timer that goes on with an entity's deletion, and is the
-# key of a deletion that says that some entity's is unfinished.
-_DELETING = b"\0"
 _read_deletion_timer = msgspec.msgpack.Decoder(tuple[bytes, bytes]).decode
 
 
@@ -107,7 +105,7 @@ class Aggregate(Agent[Engagement]):
 
     def on_timers(self, batch: Batch, keys: list[bytes]) -> None:
         emit = self.emitter(batch)
-        for timer in [key for key in keys if key[:1] == _DELETING]:
+        for timer in [key for key in keys if key[:1] == DELETING]:
             self._delete(batch, *_read_deletion_timer(timer[1:]), emit)
         for some in _few_at_a_time(keys):
             self._close(batch, some, emit)
@@ -179,8 +177,8 @@ class Aggregate(Agent[Engagement]):
         """Withdraw as many of the entity's groups as fit in a slice, and set a timer for more."""
         for number, (key, group) in enumerate(batch.scan(self.stored.groups, entity, start)):
             if number == _DELETED_AT_ONCE:
-                batch.put(self.stored.deletions, _DELETING, Deletion(batch.now_ms + MINUTE_MS))
-                timer = _DELETING + pack((entity, key.removeprefix(entity)))
+                batch.put(self.stored.deletions, DELETING, Deletion(batch.now_ms + MINUTE_MS))
+                timer = DELETING + pack((entity, key.removeprefix(entity)))
                 return batch.wake(WINDOWS, batch.now_ms, timer)
             emit(group, windows.withdraw(group, batch.now_ms))
             batch.delete(self.stored.groups, key)
@@ -188,7 +186,7 @@ class Aggregate(Agent[Engagement]):
 
     def _is_deleting(self, batch: Batch) -> bool:
         """Whether a group that is stored may belong to an entity that is gone."""
-        unfinished = batch.get(self.stored.deletions, _DELETING)
+        unfinished = batch.get(self.stored.deletions, DELETING)
         return bool(unfinished and unfinished.until_ms > batch.now_ms)
 
     def _deleted(self, batch: Batch, keys: Set[bytes]) -> list[bytes]:

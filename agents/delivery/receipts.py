@@ -8,7 +8,7 @@ from agents.delivery import letters, lifecycle, receipt_rules, retry, states
 from agents.routing import dispatch, fallback
 from agents.runtime.agent import Lane
 from agents.runtime.batch import Batch
-from agents.unit_of_work import DeliveryAgent, UnitOfWork
+from agents.unit_of_work import DeliveryAgent, Dependencies, UnitOfWork
 from agents.users import profiles, updates
 from schemas.addresses import SuppressionReason, fingerprint
 from schemas.deliveries import Delivery, Outcome, Receipt, StartMark
@@ -21,16 +21,19 @@ from schemas.topics import ADDRESS_CHANGES, DELIVERY_RECEIPTS
 from tables.addresses import address_hash
 from tables.notifications import (
     DELIVERIES,
+    MARKS,
+    PENDING,
     RECEIPT_TIMERS,
     START_MARKS,
     start_mark_key,
     start_mark_prefix,
 )
+from tables.users import USERS
 
 # How long a call in doubt waits for the provider's webhook.
 URGENT_TIMEOUT_MS, BULK_TIMEOUT_MS = 3 * SECOND_MS, 15 * SECOND_MS
 # How long an accepted message can still be marked delivered, and an unknown one sent.
-FINAL_RECEIPT_MS, LATE_WORD_MS = DAY_MS, HOUR_MS
+FINAL_RECEIPT_MS, LATE_RECEIPT_MS = DAY_MS, HOUR_MS
 MAX_RETRIES_AFTER_CALLBACK = 3
 """Each of these calls is accepted, and so may be billed."""
 # A start mark that is older may have expired, so its absence says nothing.
@@ -46,12 +49,17 @@ _RETRIES: dict[Outcome, Why] = {
 
 class Receipts(DeliveryAgent[Receipt | StartMark]):
     source = DELIVERY_RECEIPTS
-    tables = (*DeliveryAgent.tables, START_MARKS)
+    tables = (USERS, PENDING, DELIVERIES, MARKS, START_MARKS)
     timers = RECEIPT_TIMERS
     lane = Lane.URGENT
     linger_s = 0.15  # They never stop coming, and nobody is waiting for this commit.
     batch_size = 1000
     decode_all = staticmethod(unpacker(Receipt, StartMark))
+
+    def __init__(self, dependencies: Dependencies) -> None:
+        super().__init__(dependencies)
+        # A lease is judged only once the receipts that came before its end have been read.
+        self.waits_for = (self,)
 
     def on_records(self, batch: Batch, items: list[Receipt | StartMark]) -> None:
         if marks := {start_mark_key(each): each for each in items if type(each) is StartMark}:
@@ -187,7 +195,7 @@ class Receipts(DeliveryAgent[Receipt | StartMark]):
             states.advance(delivery, "abandon")
             delivery.has_fallback = False
             letters.for_delivery(uow, delivery, "in_doubt")
-            lifecycle.await_receipt(uow, delivery, uow.now_ms + LATE_WORD_MS)
+            lifecycle.await_receipt(uow, delivery, uow.now_ms + LATE_RECEIPT_MS)
 
 
 def _started(batch: Batch, lease_ms: int) -> set[str]:

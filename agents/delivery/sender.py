@@ -5,39 +5,60 @@ comes back as a receipt.
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
+from typing import Any
 
 from agents.channels import Channel
 from agents.delivery import lifecycle, recheck, states
 from agents.delivery.dispatcher import ProviderCall, ProviderDispatcher
 from agents.delivery.receipt_rules import is_repeatable
 from agents.routing import dispatch
-from agents.runtime.agent import Lane
+from agents.runtime.agent import Agent, Lane
 from agents.runtime.batch import Batch
-from agents.unit_of_work import BULK_TABLES, DeliveryAgent, Dependencies, UnitOfWork
+from agents.unit_of_work import DeliveryAgent, Dependencies, UnitOfWork
 from schemas.addresses import fingerprint
 from schemas.content import Priority
 from schemas.deliveries import Delivery
 from schemas.errors import Invalid
 from schemas.ids import ID_LENGTH, id_key
 from schemas.stored import unpacker
-from tables.notifications import DELIVERIES, MARKS, RECEIPT_TIMERS, send_timers
+from tables.inbox import INBOXES, ROWS
+from tables.notifications import (
+    DELIVERIES,
+    FREQUENCY_COUNTERS,
+    MARKS,
+    PENDING,
+    RECEIPT_TIMERS,
+    send_timers,
+)
+from tables.table import Table
+from tables.users import USERS
 
 _NOTIFICATION_KEY_BYTES = 4 + ID_LENGTH
+_OWN_TABLES: dict[Priority, Sequence[Table[Any]]] = {
+    "transactional": (PENDING,),  # For fallback.
+    "marketing": (PENDING, FREQUENCY_COUNTERS),
+    "social": (INBOXES, ROWS),  # A social message is rendered from its row.
+}
 
 
 class Sender(DeliveryAgent[Delivery]):
     decode_all = staticmethod(unpacker(Delivery))
 
-    def __init__(self, dependencies: Dependencies, channel: Channel, priority: Priority) -> None:
-        super().__init__(dependencies)
+    def __init__(
+        self,
+        dependencies: Dependencies,
+        channel: Channel,
+        priority: Priority,
+        waits_for: Sequence[Agent[Any]],
+    ) -> None:
+        super().__init__(dependencies, waits_for)
         self.source = channel.topics[priority]
         self.timers = send_timers(self.source)
         self.lane = Lane.URGENT if priority == "transactional" else Lane.BULK
-        if self.lane is Lane.BULK:
-            self.tables = (*self.tables, *BULK_TABLES)
+        self.tables = (USERS, DELIVERIES, MARKS, *_OWN_TABLES[priority])
         # Its calls start only after the commit, and a provider should not stand idle.
         self.linger_s = 0.1 if self.lane is Lane.BULK else None
         self._channel, self._priority = channel.name, priority
@@ -108,7 +129,7 @@ def _mark_keys(deliveries: dict[bytes, Delivery]) -> Collection[bytes]:
 
 
 def _note_late_suppressions(batch: Batch, deliveries: Iterable[Delivery]) -> None:
-    """No profile tells these of a STOP or an unsubscribe that came during their wait."""
+    """Flag deliveries addressed by `to` whose address has since had a STOP or an unsubscribe."""
     if direct := [(fingerprint(each.address), each) for each in deliveries if each.direct]:
         marks = batch.load(MARKS, [key for key, _ in direct])
         for key, delivery in direct:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from random import random
+from typing import Any
 
 from agents.delivery import letters, lifecycle, retry
 from agents.inbox.rows import Inbox
@@ -9,7 +10,7 @@ from agents.routing import admission, digests, fallback
 from agents.routing.admission import Refusal, Verdict
 from agents.routing.notification import Notification, close, defer, end, read_request, reopen
 from agents.routing.route import route
-from agents.runtime.agent import Lane
+from agents.runtime.agent import Agent, Lane
 from agents.runtime.batch import Batch
 from agents.unit_of_work import BULK_TABLES, DeliveryAgent, Dependencies, UnitOfWork
 from agents.users.erasure import erasure_marker
@@ -20,7 +21,18 @@ from schemas.requests import Request, decode_requests, request_topic, salvage
 from schemas.status import Why
 from schemas.times import MINUTE_MS, SECOND_MS
 from tables.history import HISTORY
-from tables.notifications import DELIVERIES, MARKS, PENDING, ROUTE_TIMERS, Mark, PendingNotification
+from tables.notifications import (
+    DELIVERIES,
+    DIGESTS,
+    IDEMPOTENCY_RECORDS,
+    MARKS,
+    PACES,
+    PENDING,
+    ROUTE_TIMERS,
+    Mark,
+    PendingNotification,
+)
+from tables.users import USERS
 
 # A user and their first message often come from two services, in either order.
 NEWCOMER_GRACE_MS = MINUTE_MS
@@ -32,10 +44,13 @@ class Router(DeliveryAgent[Request]):
     views = (HISTORY,)
     decode_all = staticmethod(decode_requests)
 
-    def __init__(self, dependencies: Dependencies, priority: Priority) -> None:
-        super().__init__(dependencies)
+    def __init__(
+        self, dependencies: Dependencies, priority: Priority, waits_for: Sequence[Agent[Any]] = ()
+    ) -> None:
+        super().__init__(dependencies, waits_for)
         self.source, self.timers = request_topic(priority), ROUTE_TIMERS[priority]
         self.lane = Lane.URGENT if priority == "transactional" else Lane.BULK
+        self.tables = (USERS, IDEMPOTENCY_RECORDS, PENDING, DIGESTS, DELIVERIES, MARKS, PACES)
         if self.lane is Lane.BULK:
             self.tables = (*self.tables, *BULK_TABLES)
         self._priority = priority

@@ -1,6 +1,8 @@
 """Routes groups' updates: keeps one inbox row for each group, and queues alerts for news."""
 
+from collections.abc import Sequence
 from functools import cache, partial
+from typing import Any
 
 import msgspec
 
@@ -12,6 +14,7 @@ from agents.delivery import letters
 from agents.inbox.rows import Inbox
 from agents.routing import dispatch, social_rules
 from agents.routing.recipients import unaddressed
+from agents.runtime.agent import Agent
 from agents.runtime.batch import Batch
 from agents.templates import CompiledTemplate, RenderError
 from agents.unit_of_work import BULK_TABLES, DeliveryAgent, Dependencies, UnitOfWork
@@ -26,17 +29,17 @@ from schemas.users import category_name
 from schemas.wire import Decoder, quoted
 from tables.inbox import Row
 from tables.notifications import PendingNotification
-from tables.users import NOBODY, User
+from tables.users import NOBODY, USERS, User
 
 
 class Social(DeliveryAgent[Aggregated]):
     source = AGGREGATED_NOTIFICATIONS
-    tables = (*DeliveryAgent.tables, *BULK_TABLES)
+    tables = (USERS, *BULK_TABLES)
     batch_size = 300
     decode_all = staticmethod(Decoder(Aggregated, 4 * MAX_EVENT_BYTES).decode_all)
 
-    def __init__(self, dependencies: Dependencies) -> None:
-        super().__init__(dependencies)
+    def __init__(self, dependencies: Dependencies, waits_for: Sequence[Agent[Any]]) -> None:
+        super().__init__(dependencies, waits_for)
         self._policy = cache(partial(Policy.of, dependencies.settings.aggregation))
 
     def keys_of(self, items: list[Aggregated]) -> list[str]:

@@ -4,6 +4,7 @@ Nothing is indexed by actor, since that would double the writes of every like. I
 partition is swept in the background, once for all the erasures that are waiting.
 """
 
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import islice
@@ -56,11 +57,17 @@ class ErasureSweeper(DeliveryAgent[Erasure]):
     outputs = (*DeliveryAgent.outputs, AGGREGATED_NOTIFICATIONS, CONTROLS, ERASURES)
     decode_all = staticmethod(unpacker(Erasure))
 
-    def __init__(self, dependencies: Dependencies, aggregate: Aggregate) -> None:
+    def __init__(
+        self,
+        dependencies: Dependencies,
+        aggregate: Aggregate,
+        on_erased: Sequence[Callable[[str], None]],
+    ) -> None:
         super().__init__(dependencies)
         self._aggregate = aggregate
+        self._on_erased = on_erased
         own = (SWEEPS, REQUESTED, DEPARTED, AWAITED)
-        self.tables = (*DeliveryAgent.tables, *BULK_TABLES, *aggregate.tables, *own)
+        self.tables = (USERS, *BULK_TABLES, aggregate.stored.groups, aggregate.stored.people, *own)
 
     def on_records(self, batch: Batch, items: list[Erasure]) -> None:
         sweep = batch.get(SWEEPS, _SWEEP) or Sweep()
@@ -122,7 +129,7 @@ class ErasureSweeper(DeliveryAgent[Erasure]):
             sweep.phase = following
 
     def _sweep_people(self, batch: Batch, cursor: bytes) -> bytes:
-        """A person's key does not lead to their group, so word is left for the next phase."""
+        """Move the erased to `DEPARTED`, since a person's key does not lead to their group."""
         table, erased = self._aggregate.stored.people, self.dependencies.controls.erased
         page, cursor = _slice(batch, table, cursor)
         for key, person in page:
@@ -133,7 +140,7 @@ class ErasureSweeper(DeliveryAgent[Erasure]):
         return cursor
 
     def _sweep_groups(self, batch: Batch, sweep: Sweep) -> bytes:
-        """A group that has lost more people than a slice takes is come back to."""
+        """Discount the erased from each group. One that has lost many may take several slices."""
         table, erased = self._aggregate.stored.groups, self.dependencies.controls.erased
         page, cursor = _slice(batch, table, sweep.cursor)
         emit, room = self._aggregate.emitter(batch), ENTRIES_PER_SLICE
@@ -210,8 +217,8 @@ class ErasureSweeper(DeliveryAgent[Erasure]):
         if is_in_use := not (uow.user(awaited.user_id) or NOBODY).erased:
             updates.readmit(uow, awaited.user_id)
         uow.report_erasure(awaited.user_id, "erased", ID_IN_USE if is_in_use else None)
-        for forget in self.dependencies.on_erased:
-            batch.after_commit(partial(forget, awaited.user_id))
+        for erase in self._on_erased:
+            batch.after_commit(partial(erase, awaited.user_id))
 
 
 def _slice[V](batch: Batch, table: Table[V], cursor: bytes) -> tuple[list[tuple[bytes, V]], bytes]:
