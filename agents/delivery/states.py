@@ -47,7 +47,7 @@ TRANSITIONS: Mapping[Event, Transition] = {
 
 def advance(delivery: Delivery, event: Event) -> None:
     """Raises `ValueError` if the table has no such transition, which is a bug in the caller."""
-    sources, target = TRANSITIONS[event]
-    if delivery.state not in sources:
+    transition = TRANSITIONS[event]
+    if delivery.state not in transition.sources:
         raise ValueError(f"A delivery that is {delivery.state} has no transition for {event}")
-    delivery.state = target
+    delivery.state = transition.target

@@ -108,9 +108,9 @@ def address(
 
 def queue(uow: UnitOfWork, deliveries: list[Delivery], user: User) -> list[Delivery]:
     """Send on those that a provider here can take, and return them."""
-    queued = []
+    queued, routes = [], uow.dependencies.provider_router.routes
     for each in deliveries:
-        if _has_provider(uow, [each]):
+        if routes(each.channel, each.platform, each.country):
             uow.report_delivery(each, "queued", "routed")
             enqueue(uow, each, check=each.direct or each.channel in user.suppressions)
             queued.append(each)
@@ -144,7 +144,10 @@ def can_reach(uow: UnitOfWork, notification: Notification, channel: Channel) -> 
 def _has_provider(uow: UnitOfWork, deliveries: list[Delivery]) -> bool:
     """Whether a provider here can take at least one of them."""
     routes = uow.dependencies.provider_router.routes
-    return any(routes(each.channel, each.platform, each.country) for each in deliveries)
+    for each in deliveries:  # noqa: SIM110 - a generator would cost more than the test.
+        if routes(each.channel, each.platform, each.country):
+            return True
+    return False
 
 
 def end_all(

@@ -65,7 +65,7 @@ def _choose_channels(uow: UnitOfWork, notification: Notification, user: User) ->
     """Send on every channel or, with fallback, on the first that can be used."""
     pending, request = notification.pending, notification.request
     template = notification.template.template
-    channels = list(dict.fromkeys(request.channels or template.channels))
+    channels = list(dict.fromkeys(request.channels)) if request.channels else template.channels
     failed: dict[ChannelName, Why] = {}
     for index, channel in enumerate(channels):
         left, why = channels[index:], None
