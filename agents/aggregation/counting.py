@@ -19,15 +19,14 @@ def record_event(
         return False
     if len(person.actor_events) == ACTOR_EVENTS_KEPT and at_ms < person.actor_events[0][0]:
         return False  # Too old to tell from a redelivery, and later events overrule it.
-    insort(
-        person.actor_events, actor_event, key=itemgetter(0)
-    )  # On a tie, the later arrival goes last.
+    # On a tie, the later arrival goes last.
+    insort(person.actor_events, actor_event, key=itemgetter(0))
     if len(person.actor_events) > ACTOR_EVENTS_KEPT:
-        person.folded = _standing(person.folded, [person.actor_events.pop(0)], repeats_are_news)
+        person.folded = _live_events(person.folded, [person.actor_events.pop(0)], repeats_are_news)
     _set_live(
         group,
         person,
-        _standing(person.folded, person.actor_events, repeats_are_news),
+        _live_events(person.folded, person.actor_events, repeats_are_news),
         repeats_are_news,
     )
     return True
@@ -42,7 +41,7 @@ def discount(group: Group, actor_id: str, person: Person) -> None:
         group.data = group.data_by = None
 
 
-def _standing(live: int, actor_events: Iterable[ActorEvent], repeats_are_news: bool) -> int:
+def _live_events(live: int, actor_events: Iterable[ActorEvent], repeats_are_news: bool) -> int:
     for _, mark in actor_events:
         adds = mark & 1
         live = max(0, live + (1 if adds else -1)) if repeats_are_news else adds

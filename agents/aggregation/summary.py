@@ -1,4 +1,4 @@
-"""What a group says: its count, and the names of people who are still counted."""
+"""Builds a group's update: its count, and the names of people who are still counted."""
 
 from collections.abc import Iterator
 from itertools import islice

@@ -126,7 +126,7 @@ def _revisit(
 
 
 def close_window(group: Group, policy: Policy, now_ms: int) -> Reason | None:
-    """A window that holds a change tumbles into the next. Otherwise the group goes idle."""
+    """Emit what the window holds and open the next. If it holds nothing, the group goes idle."""
     reason = flush(group, Reason.WINDOW_EXPIRED, now_ms)
     if reason:
         _next_window(group, policy, now_ms)
@@ -154,13 +154,12 @@ def flush(group: Group, occasion: Reason, now_ms: int) -> Reason | None:
 
 
 def correct(group: Group, now_ms: int) -> Reason | None:
-    """Say at once that someone has been erased. Any news still waits for its window."""
+    """Emit a correction at once for an erasure. Any news still waits for its window."""
     if not group.highest_emitted:
         return None
     if group.news:
-        group.changed_actors += (
-            1  # The newcomers are now on show, so it matters if they leave again.
-        )
+        # This update names the newcomers, so it matters if they leave again.
+        group.changed_actors += 1
     if group.news or not (reason := flush(group, Reason.CORRECTED, now_ms)):
         _next_version(group, now_ms)
         reason = Reason.CORRECTED if group.count else Reason.WITHDRAWN
@@ -170,7 +169,7 @@ def correct(group: Group, now_ms: int) -> Reason | None:
 
 
 def withdraw(group: Group, now_ms: int) -> Reason | None:
-    """The entity is gone, and takes with it everything that was said of it."""
+    """Empty the group of a deleted entity."""
     group.count = 0
     group.preview = group.data = group.data_by = None
     _next_version(group, now_ms)

@@ -1,4 +1,4 @@
-"""Stops calling a provider that mostly fails, and finds out when it is back.
+"""A circuit breaker: stops calls to a provider that mostly fails, and probes until it is back.
 
 Times here are the monotonic clock's.
 """
@@ -65,7 +65,10 @@ class Breaker:
             self._close()
 
     def failed_by_callback(self, delivery_id: str, now_ms: int) -> None:
-        """If every accepted call fails so, these are half of the events. A third is enough."""
+        """A webhook reports that an accepted call failed.
+
+        If every call fails so, such failures are half of the events. A third opens the breaker.
+        """
         self._events.append(delivery_id)
         failures = [each for each in self._events if each]
         is_failing = len(failures) * 3 >= len(self._events)

@@ -110,12 +110,12 @@ class ProviderDispatcher:
 
     @property
     def resting(self) -> bool:
-        """An operator, or the provider itself, has asked for no calls."""
+        """Whether an operator, or the provider itself, has asked for no calls."""
         return self.closing or self.throttled or self._is_paused(self.name)
 
     @property
     def stalled(self) -> bool:
-        """Many calls and no answers. The breaker would only hear of it when they time out."""
+        """Whether many calls have had no answer. The breaker hears of it only at their timeout."""
         timeout_ms = _STALL_MS + self._group.commit_ms
         return self.in_flight >= _STALL_CALLS and self._clock() - self._answered_ms > timeout_ms
 
@@ -137,20 +137,20 @@ class ProviderDispatcher:
         return ProviderCall(message, partition, start_by_ms, lease_ms, is_probe, needs_mark)
 
     def release(self, calls: list[ProviderCall]) -> None:
-        """Their intent was never committed."""
+        """Give up the places of calls that will not be made."""
         for call in calls:
             self.waiting[call.message.priority] -= 1
             if call.is_probe:
                 self._breaker.probe(0)
 
     def submit(self, calls: list[ProviderCall]) -> None:
-        """Their intent is committed."""
+        """Queue calls whose intent has been committed."""
         for call in calls:
             self._queues[call.message.priority].append(call)
         self.start_calls()
 
     def note_callback(self, receipt: Receipt) -> None:
-        """A provider may accept every call, and report each failure only afterwards."""
+        """Tell the breaker, since a provider may accept every call and fail each by webhook."""
         if receipt.outcome == "delivered":
             self._breaker.delivered()
         elif receipt.outcome in ("retry", "throttled", "bad_credentials"):

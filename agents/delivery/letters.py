@@ -15,7 +15,7 @@ from tables.notifications import PendingNotification
 
 
 def for_delivery(uow: UnitOfWork, delivery: Delivery, why: Why) -> None:
-    """Its replay goes to the sender."""
+    """Write a delivery's dead letter. Its replay goes to the sender."""
     payload = None if delivery.sensitive else delivery
     letter = build(uow, delivery.about, queue_of(delivery), why, payload)
     letter.errors = [Failure(rfc3339(at_ms), error) for at_ms, error in delivery.errors]
@@ -30,7 +30,7 @@ def for_request(
     why: Why,
     channels: list[ChannelName] | None = None,
 ) -> None:
-    """Its replay goes to the router, for these channels or for all."""
+    """Write a request's dead letter. Its replay is routed to these channels, or to all."""
     about, payload = pending.about, None
     if uow.controls.may_keep_variables(request.template_id, about.template_version):
         again = msgspec.structs.replace(request, channels=channels or request.channels)

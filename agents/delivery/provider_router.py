@@ -43,7 +43,11 @@ class ProviderRouter:
         return second_best
 
     def capacity(self, channel: ChannelName, priority: Priority, most: int) -> int:
-        """A busy provider holds the backlog in Kafka. One that is unwell holds nobody up."""
+        """How many deliveries a sender may take now.
+
+        A busy provider keeps the backlog in Kafka. One that is failing or paused sets no limit
+        while the channel has a healthy one.
+        """
         dispatchers = self._by_channel[channel]
         awake = [each for each in dispatchers if not (each.resting or each.stalled)]
         healthy = [each for each in awake if each.breaker == "closed"]

@@ -1,4 +1,4 @@
-"""Which receipts count. They may come early, twice or out of order."""
+"""Decides which receipts change a delivery, since they may come early, twice or out of order."""
 
 from typing import Literal
 
@@ -7,7 +7,7 @@ from schemas.deliveries import Delivery, Receipt
 
 
 def counts(delivery: Delivery, receipt: Receipt) -> bool:
-    """Whether the receipt is news about this delivery as it stands."""
+    """Whether the receipt says something new about the delivery in its present state."""
     attempt, outcome = receipt.attempt, receipt.outcome
     if not 0 < attempt <= delivery.attempt:
         return False

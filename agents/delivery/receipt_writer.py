@@ -1,4 +1,4 @@
-"""Runs provider calls on the event loop, and sees each outcome into the receipts topic."""
+"""Runs provider calls on the event loop, and writes each outcome to the receipts topic."""
 
 import asyncio
 import logging
@@ -15,7 +15,7 @@ from schemas.topics import DELIVERY_RECEIPTS
 
 log = logging.getLogger(__name__)
 
-# Each write leads to a commit, so under load outcomes wait a moment for company.
+# Each write leads to a commit, so under load outcomes are gathered for a moment first.
 _GATHER_S = 0.04
 _LATE_MS = 1000
 

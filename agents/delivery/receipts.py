@@ -1,4 +1,8 @@
-"""Applies what became of each call, and settles the calls of which nothing was heard."""
+"""Applies each call's outcome to its delivery, and settles the calls whose lease ends with none.
+
+A lease is judged only once every receipt and start mark written before its end has been read.
+Otherwise a call that succeeded could be made again.
+"""
 
 from functools import cache, partial
 from random import random
@@ -58,8 +62,7 @@ class Receipts(DeliveryAgent[Receipt | StartMark]):
 
     def __init__(self, dependencies: Dependencies) -> None:
         super().__init__(dependencies)
-        # A lease is judged only once the receipts that came before its end have been read.
-        self.waits_for = (self,)
+        self.waits_for = (self,)  # So that `batch.informed_ms` says how far it has read.
 
     def on_records(self, batch: Batch, items: list[Receipt | StartMark]) -> None:
         if marks := {start_mark_key(each): each for each in items if type(each) is StartMark}:
@@ -199,12 +202,13 @@ class Receipts(DeliveryAgent[Receipt | StartMark]):
 
 
 def _started(batch: Batch, lease_ms: int) -> set[str]:
+    """The ids of the deliveries with this lease that a start mark names."""
     marks = batch.scan(START_MARKS, start_mark_prefix(lease_ms))
     return {delivery_id for _, mark in marks for delivery_id in mark.delivery_ids}
 
 
 def _note_error(uow: UnitOfWork, delivery: Delivery, code: str) -> None:
-    # The first error and the latest ones tell the story.
+    # Keep the first error, which is often the cause, and the latest ones.
     del delivery.errors[1 : 2 - _ERRORS_KEPT]
     delivery.errors.append((uow.now_ms, code))
 

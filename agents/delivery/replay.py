@@ -103,7 +103,7 @@ def _queue_again(uow: UnitOfWork, delivery: Delivery) -> None:
 
 
 def _route_again(uow: UnitOfWork, pending: PendingNotification) -> None:
-    """With the template as it is now, since mending that may be what the replay was for."""
+    """Route it with the current template, since the replay may follow a fix to that."""
     about = pending.about
     if uow.batch.get(MARKS, id_key(about.id)):  # Its caller has cancelled it.
         return

@@ -175,7 +175,7 @@ class Router(DeliveryAgent[Request]):
             route(uow, reopen(uow, pending))
         elif pending.stage == "fallback":
             fallback.time_out(uow, pending)
-        elif uow.batch.get(PENDING, key) == pending:  # Or another member has closed the digest.
+        elif uow.batch.get(PENDING, key) == pending:  # Or another member has flushed the digest.
             for notification in digests.flush(uow, pending):
                 route(uow, notification)
 

@@ -1,4 +1,8 @@
-"""Holds a user's messages of one category, and makes one summary of them."""
+"""Holds a user's similar messages, and sends one summary of them.
+
+Invariant: each id in a digest's `members` is a pending notification at the stage `digest`, with a
+timer of its own. The first timer to fire at the digest's `due_ms` flushes them all.
+"""
 
 from agents.routing import digest_rules
 from agents.routing.notification import Notification, defer, end, reopen

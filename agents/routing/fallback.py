@@ -15,7 +15,7 @@ from schemas.ids import id_key
 from tables.notifications import DELIVERIES, MARKS, PENDING, Mark, PendingNotification
 
 _CALL_TIMEOUT_MS = 500
-# Numbers the event of a delivery that is out of reach, and whose own count is not known.
+# The event number for a delivery that is still in a topic, where its own count cannot be read.
 _LAST_EVENT = 999_999
 
 
@@ -48,10 +48,10 @@ def time_out(uow: UnitOfWork, pending: PendingNotification) -> None:
     stored = batch.load(DELIVERIES, keys)
     states = {delivery.state for delivery in stored.values()}
     if "sent" in states or 0 < pending.expires_ms <= uow.now_ms:
-        return  # Its end will be noted.
+        return  # `note_end` will hear how it ends.
     if not _has_another_channel(uow, pending):
-        return  # Late is better than never.
-    if states - {"waiting"}:
+        return  # A slow channel is better than none.
+    if states - {"waiting"}:  # A call is in flight, and its outcome decides.
         pending.due_ms = uow.now_ms + _CALL_TIMEOUT_MS
         store(uow, pending)
         return

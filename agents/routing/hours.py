@@ -63,7 +63,7 @@ def legal_hours(
 
 
 def next_opening(rules: tuple[Rule, ...], now_ms: int) -> Opening | None:
-    """The current or the next spell that all the rules allow. None if they never agree."""
+    """The current or the next period that all the rules allow. None if they never agree."""
     return _next_opening(rules, now_ms - now_ms % MINUTE_MS)
 
 
@@ -81,16 +81,16 @@ def spread(release_ms: int, now_ms: int, chance: float) -> int:
 def _next_opening(rules: tuple[Rule, ...], start_ms: int) -> Opening | None:
     at_ms = start_ms
     while at_ms < start_ms + _LOOK_AHEAD_MS:
-        spells = [_spell(rule.week, zone, at_ms) for rule in rules for zone in rule.zones]
-        latest_ms = max(spell.from_ms for spell in spells)
+        openings = [_first_opening(rule.week, zone, at_ms) for rule in rules for zone in rule.zones]
+        latest_ms = max(each.from_ms for each in openings)
         if latest_ms <= at_ms:
-            return Opening(at_ms, min(spell.until_ms for spell in spells))
+            return Opening(at_ms, min(each.until_ms for each in openings))
         at_ms = latest_ms
     return None
 
 
-def _spell(week: Week, zone_name: str, at_ms: int) -> Opening:
-    """The first of the week's spells that is not over by `at_ms`."""
+def _first_opening(week: Week, zone_name: str, at_ms: int) -> Opening:
+    """The first of the week's openings that is not over by `at_ms`."""
     zone = ZoneInfo(zone_name)
     day = datetime.fromtimestamp(at_ms / 1000, zone).date() - timedelta(days=1)
     while True:

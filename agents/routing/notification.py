@@ -1,4 +1,9 @@
-"""Holds a notification for later, or ends it with a status, without sending it."""
+"""Holds a notification for later, or ends it with a status, without sending it.
+
+Invariant: a notification is in `PENDING` only while the router has more to do for it, and a timer
+is set whenever its `due_ms` is. Timers cannot be cancelled, so one that finds a later `due_ms`, or
+no notification, is ignored.
+"""
 
 from dataclasses import dataclass
 
@@ -16,6 +21,8 @@ read_request = msgspec.json.Decoder(Request).decode
 
 @dataclass(slots=True)
 class Notification:
+    """An admitted request, with its stored progress and its version of the template."""
+
     pending: PendingNotification
     request: Request
     template: CompiledTemplate
@@ -70,10 +77,12 @@ def end(
     why: Why,
     detail: str | None = None,
 ) -> None:
+    """Report its final status, and close it."""
     uow.report(pending, status, why, detail)
     close(uow, pending)
 
 
 def close(uow: UnitOfWork, pending: PendingNotification) -> None:
+    """Remove it with no status of its own, as when its deliveries have taken over."""
     if pending.request:  # Otherwise it was never stored.
         uow.batch.delete(PENDING, id_key(pending.about.id))

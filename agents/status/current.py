@@ -1,4 +1,4 @@
-"""Where a notification stands, given its status events."""
+"""Works out a notification's current status from its status events."""
 
 from schemas.deliveries import EVENTS_PER_RUN
 from schemas.status import IN_PROGRESS, ChannelStatus, NotificationStatus, Status, StatusEvent

@@ -75,7 +75,7 @@ class Addresses(Agent[AddressChange]):
                 self._decide(batch, change, address, reason)
 
     def _take(self, batch: Batch, change: AddressChange, address: Address) -> None:
-        """A phone that changes hands must stop showing its last owner's messages."""
+        """Give a device token to whoever registered it last, and tell the other to drop it."""
         newcomer = (change.user_id, change.at_ms)
         holder = address.sole_holder or newcomer
         loser, winner = (newcomer, holder) if holder[1] > change.at_ms else (holder, newcomer)
@@ -106,6 +106,7 @@ class Addresses(Agent[AddressChange]):
 
 
 def _announce(batch: Batch, change: AddressChange, address: Address, *, widely: bool) -> None:
+    """Tell the address's holders of its new state, and with `widely` every partition too."""
     for _, holder in batch.scan(HOLDERS, change.fingerprint):
         batch.post(ADDRESS_NEWS, hash_of(holder.user_id), _news(holder.user_id, change, address))
     if widely:  # Marketing that was addressed by `to` may be in any partition's backlog.

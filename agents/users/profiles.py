@@ -18,7 +18,7 @@ _REMOVALS_REMEMBERED = 20
 
 
 class Claim(NamedTuple):
-    """What the address table must be told."""
+    """A change in who holds an address, which the address table must be told of."""
 
     kind: Literal["claim", "take", "release", "unsubscribe", "resubscribe"]
     address: str
