@@ -12,8 +12,7 @@ from time import monotonic
 
 import msgspec
 
-from agents.runtime.kafka import reader
-from agents.runtime.kafka.cluster import Cluster
+from agents.runtime.kafka.cluster import Cluster, extent
 from agents.runtime.kafka.publisher import Publisher
 from app.topics import connected, idle_topology
 from schemas.dead_letters import DeadLetter
@@ -52,10 +51,10 @@ async def letters(
     cluster: Cluster, settings: Settings, wanted: Filter, last: int | None = None
 ) -> AsyncGenerator[tuple[DeadLetter, bytes]]:
     """Each letter that is there now, with its bytes. `last` limits the offsets per partition."""
-    spans = await reader.extent(cluster, DEAD_LETTERS.name_in(settings))
+    spans = await extent(cluster, DEAD_LETTERS.name_in(settings))
     if last:
         spans = {tp: span[-last:] for tp, span in spans.items()}
-    async with aclosing(reader.read(cluster, spans)) as runs:
+    async with aclosing(cluster.read(spans)) as runs:
         async for _, records, _ in runs:
             for record in records:
                 try:

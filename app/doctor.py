@@ -91,12 +91,14 @@ async def _check_kafka(settings: Settings) -> AsyncIterator[Result]:
             await cluster.describe([])
             yield Result("ok", subject, f"{settings.kafka.bootstrap} answers.")
             subject = "topics"
-            partitions, missing, faults = await inspect_topics(cluster, settings, agents)
+            partitions, missing, faults, risks = await inspect_topics(cluster, settings, agents)
     except BelfryError as error:
         yield Result("fail", subject, str(error))
         return
     for fault in faults:
-        yield Result("fail", subject, f"{fault.strip()}.")
+        yield Result("fail", subject, f"{fault}.")
+    for risk in risks:
+        yield Result("warn", subject, risk)
     if missing:
         names = ", ".join(missing[:_NAMES_SHOWN]) + " and others" * (len(missing) > _NAMES_SHOWN)
         advice = "A worker creates them if it may. If not, see `belfry topics plan`."

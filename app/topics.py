@@ -9,8 +9,10 @@ from msgspec.structs import replace
 from agents.delivery.receipt_writer import ReceiptWriter
 from agents.runtime.agent import topics_of
 from agents.runtime.kafka.admin import ensure_topics
-from agents.runtime.kafka.cluster import BROKER_ERRORS, Cluster
-from agents.runtime.kafka.plans import Plan, partition_count, plan
+from agents.runtime.kafka.client import connect
+from agents.runtime.kafka.cluster import Cluster, TopicPlan
+from agents.runtime.kafka.errors import BROKER_ERRORS
+from agents.runtime.kafka.plans import partition_count, plan
 from agents.runtime.kafka.publisher import Publisher
 from agents.runtime.layout import Layout
 from agents.topology import Topology
@@ -28,7 +30,7 @@ def needed_topics(settings: Settings) -> list[Topic]:
     return topics_of(idle_topology(settings).agents)
 
 
-def planned_topics(settings: Settings) -> list[Plan]:
+def planned_topics(settings: Settings) -> list[TopicPlan]:
     partitions = partition_count(settings, {}, {})
     return [plan(settings, topic, partitions) for topic in needed_topics(settings)]
 
@@ -45,7 +47,7 @@ def create_topics(settings: Settings) -> Layout:
 async def connected(settings: Settings) -> AsyncIterator[Cluster]:
     """A connection whose failure is an error for a person to read."""
     try:
-        async with Cluster.connect(settings.kafka) as cluster:
+        async with connect(settings.kafka) as cluster:
             yield cluster
     except BROKER_ERRORS as error:
         cause = str(error) or "timeout"

@@ -66,3 +66,4 @@ class Checkpoint(Stored):
     topic_id: str
     partitions: int
     """The count that Belfry's state was laid out for."""
+    leader_epoch: int = -1

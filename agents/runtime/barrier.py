@@ -13,17 +13,16 @@ from agents.runtime.batch import NO_HEADERS
 from agents.runtime.futures import together
 from agents.runtime.group_view import GroupView
 from agents.runtime.kafka.cluster import (
-    BROKER_ERRORS,
     EARLIEST,
     LATEST,
     Cluster,
+    Connect,
     TopicInfo,
     TopicPartition,
-    TopicRefused,
 )
 from agents.runtime.kafka.cursor import Cursor
+from agents.runtime.kafka.errors import BROKER_ERRORS, TopicRefused
 from agents.runtime.kafka.fetcher import Fetcher
-from agents.runtime.kafka.produce import produce
 from agents.runtime.layout import Layout
 from schemas.settings import KafkaSettings
 from schemas.times import now_ms
@@ -39,7 +38,10 @@ _LONG_WAIT_S = 3
 
 
 class CatchUpBarrier:
-    def __init__(self, settings: KafkaSettings, layout: Layout, group: GroupView) -> None:
+    def __init__(
+        self, settings: KafkaSettings, connect: Connect, layout: Layout, group: GroupView
+    ) -> None:
+        self._connect = connect
         self._settings = settings
         self._layout = layout
         self._group = group
@@ -54,7 +56,7 @@ class CatchUpBarrier:
     async def run(self) -> None:
         while True:
             try:
-                async with Cluster.connect(self._settings) as cluster:
+                async with self._connect() as cluster:
                     await cluster.describe([self._global_tp.topic])
                     await together([self._follow(cluster), self._settle_forever(cluster)])
             except BROKER_ERRORS as error:
@@ -75,7 +77,7 @@ class CatchUpBarrier:
             if not (missing := self._group.global_table.missing()):
                 self._group.has_global_table = True
                 return
-            await produce(cluster, {tp: [(*record, NO_HEADERS) for record in missing]})
+            await cluster.publish({tp: [(*record, NO_HEADERS) for record in missing]})
 
     async def until_read(self, cluster: Cluster, topic: Topic) -> None:
         """Return once the group, whichever its members, has committed all that is there now."""

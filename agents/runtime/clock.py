@@ -12,8 +12,8 @@ from typing import Literal
 
 from agents.runtime.batch import NO_HEADERS
 from agents.runtime.faults import Faults
-from agents.runtime.kafka.cluster import BROKER_ERRORS, Cluster, TopicPartition
-from agents.runtime.kafka.produce import produce
+from agents.runtime.kafka.cluster import Cluster, Connect, TopicPartition
+from agents.runtime.kafka.errors import BROKER_ERRORS
 from schemas import times
 from schemas.settings import Settings
 from schemas.topics import CHECKPOINTS
@@ -21,6 +21,7 @@ from schemas.topics import CHECKPOINTS
 # Two workers may differ by twice this, which must stay under a lease's margin.
 MAX_SKEW_MS = 5000
 _DRIFT_MS = 50
+_PROBE = b"clock", None, NO_HEADERS
 _TICK_S, _COMPARE_EVERY_S = 0.5, 15
 
 
@@ -35,7 +36,10 @@ def clock_to_follow(
 
 
 class ClockMonitor:
-    def __init__(self, settings: Settings, faults: Faults, on_wrong: Callable[[], None]) -> None:
+    def __init__(
+        self, settings: Settings, connect: Connect, faults: Faults, on_wrong: Callable[[], None]
+    ) -> None:
+        self._connect = connect
         self.is_right = asyncio.Event()
         self._settings = settings
         self._faults = faults
@@ -45,9 +49,10 @@ class ClockMonitor:
         times.follow_system_clock()
         while True:
             try:
-                async with Cluster.connect(self._settings.kafka) as cluster:
+                async with self._connect() as cluster:
                     tp = TopicPartition(CHECKPOINTS.name_in(self._settings), 0)
                     await cluster.describe([tp.topic])
+                    await cluster.publish({tp: [_PROBE]})  # Connecting would blur the reading.
                     while True:
                         await self._compare(cluster, tp)
                         await self._wait_for_next()
@@ -60,9 +65,9 @@ class ClockMonitor:
     async def _compare(self, cluster: Cluster, tp: TopicPartition) -> None:
         sent_ms = times.now_ms()
         # The broker stamps this topic's records, and says so in its reply.
-        written = await produce(cluster, {tp: [(b"clock", None, NO_HEADERS)]})
+        broker_ms = await cluster.publish({tp: [_PROBE]})
         round_trip_ms = times.now_ms() - sent_ms
-        own_skew_ms = sent_ms + round_trip_ms // 2 - written[tp].at_ms
+        own_skew_ms = sent_ms + round_trip_ms // 2 - broker_ms
         system_skew_ms = own_skew_ms + times.system_clock_lead_ms()
         choice = clock_to_follow(system_skew_ms, own_skew_ms, round_trip_ms)
         if choice == "system":

@@ -24,3 +24,10 @@ def resolve(waiter: asyncio.Future[None], error: BaseException | None) -> None:
         waiter.set_exception(error)
     else:
         waiter.set_result(None)
+
+
+async def finish_within(timeout_s: float, closing: Awaitable[None]) -> None:
+    """Close something that may hang, fail, or raise `CancelledError` into its caller."""
+    task = asyncio.ensure_future(asyncio.gather(closing, return_exceptions=True))
+    await asyncio.wait([task], timeout=timeout_s)
+    task.cancel()

@@ -9,15 +9,9 @@ from agents.runtime.batch import NO_HEADERS, Outgoing
 from agents.runtime.faults import EVENT_S, Faults
 from agents.runtime.futures import together
 from agents.runtime.kafka import checkpoints
-from agents.runtime.kafka.cluster import (
-    EARLIEST,
-    LATEST,
-    Cluster,
-    TopicInfo,
-    TopicPartition,
-    TopicsChanged,
-)
+from agents.runtime.kafka.cluster import EARLIEST, LATEST, Cluster, TopicInfo, TopicPartition
 from agents.runtime.kafka.cursor import Cursor
+from agents.runtime.kafka.errors import TopicsChanged
 from schemas.errors import BelfryError
 from schemas.messages import Checkpoint
 from schemas.settings import Settings
@@ -61,15 +55,29 @@ class Inputs:
                 unread.discard(tp.partition % self._partitions)
         if unread and await has_state(unread):
             raise BelfryError(_no_offsets(self._settings.kafka.group))
-        starts, ends = await together(cluster.offsets(tps, at) for at in (EARLIEST, LATEST))
+        epochs = {
+            tp: checkpoint.leader_epoch
+            for tp, (_, checkpoint) in progress.items()
+            if checkpoint and checkpoint.topic_id == self._topics[tp.topic].id
+        }
+        known_epochs = {tp: epoch for tp, epoch in epochs.items() if epoch >= 0}
+        starts, ends, epoch_ends = await together(
+            [
+                cluster.offsets(tps, EARLIEST),
+                cluster.offsets(tps, LATEST),
+                cluster.epoch_ends(known_epochs),
+            ]
+        )
         cursors, problems = {}, defaultdict[str, list[str]](list)
         for tp, on_fetch in wanted.items():
             extent, known = range(starts[tp], ends[tp]), progress[tp]
-            start = checkpoints.choose_start(known, self._topics[tp.topic].id, extent)
+            topic_id = self._topics[tp.topic].id
+            start = checkpoints.choose_start(known, topic_id, extent, epoch_ends.get(tp, -1))
             if start.problem:
                 problems[tp.topic].append(f"{tp} {start.problem}.")
                 faults.skipped += start.skipped
             cursor = cursors[tp] = Cursor(tp, start.offset, on_fetch)
+            cursor.leader_epoch = -1 if start.problem else epochs.get(tp, -1)
             is_recorded = known == (start.offset, self._checkpoint(cursor))
             self._committed[cursor] = start.offset if is_recorded else -1
             self._anchors[tp.partition % self._partitions] = cursor
@@ -112,7 +120,8 @@ class Inputs:
                         raise TopicsChanged(f"the topic {name} has changed")
 
     def _checkpoint(self, cursor: Cursor) -> Checkpoint:
-        return Checkpoint(cursor.offset, self._topics[cursor.tp.topic].id, self._partitions)
+        topic_id = self._topics[cursor.tp.topic].id
+        return Checkpoint(cursor.offset, topic_id, self._partitions, cursor.leader_epoch)
 
 
 def _no_offsets(group: str) -> str:

@@ -12,10 +12,8 @@ from agents.runtime.batch import Batch
 from agents.runtime.gauges import Gauges
 from agents.runtime.group_view import GroupView
 from agents.runtime.job import Job
-from agents.runtime.kafka.cluster import (
-    BROKER_ERRORS,
-    Cluster,
-)
+from agents.runtime.kafka.cluster import Cluster
+from agents.runtime.kafka.errors import BROKER_ERRORS
 from agents.runtime.kafka.membership import Generation
 from agents.runtime.session import Session
 from agents.runtime.supervisor import Supervisor

@@ -24,11 +24,10 @@ from agents.runtime.inputs import Inputs
 from agents.runtime.intake import Origin
 from agents.runtime.job import Job
 from agents.runtime.kafka.checkpoints import offset_metadata
-from agents.runtime.kafka.cluster import LATEST, Cluster, TopicInfo, TopicPartition
+from agents.runtime.kafka.cluster import LATEST, Cluster, TopicInfo, TopicPartition, Transactions
 from agents.runtime.kafka.cursor import Cursor
 from agents.runtime.kafka.fetcher import Fetcher
 from agents.runtime.kafka.membership import Generation
-from agents.runtime.kafka.transaction import Transactions
 from agents.runtime.layout import Layout
 from agents.runtime.partition import Partition
 from agents.runtime.request_batcher import RequestBatcher

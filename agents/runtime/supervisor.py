@@ -2,8 +2,9 @@
 
 import asyncio
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,19 +17,18 @@ from agents.runtime.faults import EVENT_S
 from agents.runtime.futures import together
 from agents.runtime.gauges import Gauges, measure
 from agents.runtime.group_view import GroupView
+from agents.runtime.kafka import client
 from agents.runtime.kafka.admin import ensure_topics
-from agents.runtime.kafka.cluster import (
+from agents.runtime.kafka.cluster import Cluster, Connect, TopicInfo, Transactions
+from agents.runtime.kafka.errors import (
     BROKER_ERRORS,
     FENCED,
     BatchTooLarge,
-    Cluster,
     Refused,
-    TopicInfo,
     TopicRefused,
     TopicsChanged,
 )
 from agents.runtime.kafka.membership import Generation, Membership
-from agents.runtime.kafka.transaction import Transactions
 from agents.runtime.layout import Layout
 from agents.runtime.open_files import files_for_tables
 from agents.runtime.session import Session, WorkerResources
@@ -49,8 +49,17 @@ _RETRY_S = (0.05, 0.2, 0.5, 1.0)
 
 class Supervisor:
     def __init__(
-        self, settings: Settings, agents: Sequence[Agent[Any]], group: GroupView, url: str
+        self,
+        settings: Settings,
+        agents: Sequence[Agent[Any]],
+        group: GroupView,
+        url: str,
+        connect: Connect | None = None,
+        open_disk: Callable[..., Disk] = Disk,
     ) -> None:
+        """A test may give a broker and a disk of its own."""
+        self._connect = connect or partial(client.connect, settings.kafka, self._on_throttle)
+        self._open_disk = open_disk
         self.agents = agents
         self.group = group
         self.url = url
@@ -68,15 +77,17 @@ class Supervisor:
         """Work until cancelled, then commit and hand over. Broker errors never end it."""
         settings, group = self._settings, self.group
         open_files = files_for_tables() // len(tables_of(self.agents))
-        disk = Disk(self._directory.tables, open_files, self._on_corruption)
+        disk = self._open_disk(self._directory.tables, open_files, self._on_corruption)
         with closing(self._directory), closing(disk):
             layout = await self._prepare()
-            barrier = CatchUpBarrier(settings.kafka, layout, group)
+            barrier = CatchUpBarrier(settings.kafka, self._connect, layout, group)
             inputs = [layout.names[topic] for agent in self.agents for topic in agent.inputs]
             info = MemberInfo(self.url, self._transactional_id, [0] * layout.partitions)
             info.settings = shared_settings(settings)
-            membership = Membership(settings.kafka, inputs, info, self._lags, group.faults)
-            clock = ClockMonitor(settings, group.faults, membership.restart)
+            membership = Membership(
+                settings.kafka, self._connect, inputs, info, self._lags, group.faults
+            )
+            clock = ClockMonitor(settings, self._connect, group.faults, membership.restart)
             resources = WorkerResources(
                 settings,
                 self.wakeups,
@@ -110,7 +121,7 @@ class Supervisor:
     async def _prepare(self) -> Layout:
         while True:
             try:
-                async with Cluster.connect(self._settings.kafka) as cluster:
+                async with self._connect() as cluster:
                     await cluster.describe([])
                     self._directory.check_cluster(cluster.id)
                     return await ensure_topics(cluster, self._settings, topics_of(self.agents))
@@ -121,7 +132,7 @@ class Supervisor:
         while True:
             generation = None
             try:
-                async with Cluster.connect(self._settings.kafka) as cluster:
+                async with self._connect() as cluster:
                     # Before waiting for the group, so that our own open transaction ends at once.
                     transactions = await self._open_transactions(cluster, self._transactional_id)
                     async with membership.hold() as generation:
@@ -166,6 +177,10 @@ class Supervisor:
         resources.disk.discard_corrupted()
         return topics
 
+    def _on_throttle(self) -> None:
+        cause = "A Kafka quota is slowing this worker down. Raise it for this user or client id."
+        self.group.faults.report("kafka_slow", "quota", cause, for_s=30)
+
     def _on_corruption(self, error: Corrupted) -> None:
         cause = f"{error} It is being rebuilt from its changelog."
         self.group.faults.report("state_rebuilt", error.table, cause, for_s=EVENT_S)
@@ -175,7 +190,7 @@ class Supervisor:
     async def _serve(self, session: Session, cluster: Cluster, generation: Generation) -> None:
         async def work() -> None:
             # Or we would wait for their transactions to expire.
-            for name in list(generation.departed):
+            for name in sorted(generation.departed):
                 await self._open_transactions(cluster, name)
                 generation.departed.discard(name)
             self.session, assignment = session, generation.assignment
@@ -200,13 +215,13 @@ class Supervisor:
 
     async def _open_transactions(self, cluster: Cluster, name: str) -> Transactions:
         group = self._settings.kafka.group
-        return await Transactions.open(cluster, name, group, _TRANSACTION_TIMEOUT_MS)
+        return await cluster.transactions(name, group, _TRANSACTION_TIMEOUT_MS)
 
     async def _lags(self) -> list[int]:
         assert self.resources
         layout, tables = self.resources.layout, tables_of(self.agents)
         lags = [0] * layout.partitions
-        async with Cluster.connect(self._settings.kafka) as cluster:
+        async with self._connect() as cluster:
             await self._review_topics(self.resources, cluster)
             with suppress(Corrupted):
                 numbers = range(len(lags))

@@ -6,8 +6,7 @@ import signal
 from collections.abc import Mapping
 from contextlib import aclosing, suppress
 
-from agents.runtime.kafka import reader
-from agents.runtime.kafka.cluster import Cluster, TopicPartition
+from agents.runtime.kafka.cluster import Cluster, TopicPartition, extent
 from app.archive.destination import Destination
 from app.archive.ledger import Ledger
 from app.archive.rows import Rows
@@ -64,9 +63,9 @@ class Archiver:
         """False if another archiver got in ahead."""
         await asyncio.to_thread(self._ledger.catch_up)
         topic_id = await self._topic_id(cluster)
-        spans = self._unread(topic_id, await reader.extent(cluster, self._topic))
+        spans = self._unread(topic_id, await extent(cluster, self._topic))
         rows, reached = Rows(), {tp.partition: span.start for tp, span in spans.items()}
-        async with aclosing(reader.read(cluster, spans)) as runs:
+        async with aclosing(cluster.read(spans)) as runs:
             async for tp, records, offset in runs:
                 rows.add(tp.partition, records)
                 reached[tp.partition] = offset

@@ -30,7 +30,7 @@ def doctor(settings: Settings) -> None:
 
     # The results say it all, but for the cause of a failed connection, which only this one logs.
     logging.basicConfig(level=logging.CRITICAL, format="      %(message)s")
-    logging.getLogger("agents.runtime.kafka.security").setLevel(logging.WARNING)
+    logging.getLogger("agents.runtime.kafka.library_log").setLevel(logging.WARNING)
     asyncio.run(report())
     click.echo(f"Failures: {verdicts['fail']}. Warnings: {verdicts['warn']}.")
     if verdicts["fail"]:

@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from agents.runtime.kafka import reader
-from agents.runtime.kafka.cluster import Cluster, TopicPartition
+from agents.runtime.kafka.cluster import Cluster, TopicPartition, extent
 from app.dead_letters import Filter, letters
 from app.topics import connected
 from schemas.dead_letters import DeadLetter
@@ -66,12 +65,12 @@ class Letters:
 
     async def _end(self, settings: Settings) -> int:
         async with connected(settings) as cluster:
-            spans = await reader.extent(cluster, DEAD_LETTERS.name_in(settings))
+            spans = await extent(cluster, DEAD_LETTERS.name_in(settings))
         return sum(span.stop for span in spans.values())
 
     async def _shelf(self, settings: Settings) -> Shelf:
         async with connected(settings) as cluster:
-            spans = await reader.extent(cluster, DEAD_LETTERS.name_in(settings))
+            spans = await extent(cluster, DEAD_LETTERS.name_in(settings))
             if not self._read or self._read[0] != spans:
                 self._read = spans, await _read_shelf(cluster, settings, spans)
         return self._read[1]

@@ -1,37 +1,48 @@
-"""Finds the faults of existing topics that would lose or misplace data."""
+"""Finds the settings of existing topics that would lose or misplace data.
+
+A fault stops a worker from starting, unless it can correct the setting itself. A risk is only
+warned of: it depends on a broker failing, or is in a topic that another team may own.
+"""
 
 import asyncio
+import logging
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
-
-from aiokafka import errors
+from typing import Any, NamedTuple
 
 from agents.runtime.agent import Agent, tables_of, topics_of
-from agents.runtime.kafka import compat
 from agents.runtime.kafka.checkpoints import recorded_partitions
 from agents.runtime.kafka.cluster import (
-    NEW_TOPIC,
     REQUEST_TIMEOUT_MS,
     Cluster,
+    TopicConfig,
     TopicInfo,
-    check,
-    retry_until_ready,
+    TopicPlan,
 )
-from agents.runtime.kafka.plans import Plan, partition_count, plan, topic_names
+from agents.runtime.kafka.errors import NEW_TOPIC, TOPIC_DENIED, Refused, retry_until_ready
+from agents.runtime.kafka.plans import NO_LOSS, partition_count, plan, topic_names
 from agents.runtime.partition import MAX_VALUE_BYTES
 from agents.runtime.topic_holds import Access
 from schemas.errors import BelfryError
-from schemas.settings import Settings
+from schemas.settings import KafkaSettings, Settings
 from schemas.topics import BROKER_TIME, CHECKPOINTS, Topic
 
-_TOPIC_RESOURCE, _SET_ON_THE_TOPIC = 2, 1
+log = logging.getLogger(__name__)
+
 _MIN_MESSAGE_BYTES = MAX_VALUE_BYTES + 100_000
+
+
+class Inspection(NamedTuple):
+    partitions: int
+    missing: list[str]
+    faults: list[str]
+    risks: list[str]
 
 
 async def inspect_topics(
     cluster: Cluster, settings: Settings, agents: Sequence[Agent[Any]]
-) -> tuple[int, list[str], list[str]]:
-    """The partition count, the missing topics and the faults of the rest. It changes nothing."""
+) -> Inspection:
+    """What `belfry doctor` reports. It changes nothing."""
     topics = topics_of(agents)
     read = {t for t in topics if not t.public} | {t for agent in agents for t in agent.inputs}
     read |= {table.changelog for table in tables_of(agents)}
@@ -41,102 +52,135 @@ async def inspect_topics(
     recorded = await recorded_partitions(cluster, settings)
     partitions = partition_count(settings, names, existing, recorded)
     plans = {t: plan(settings, t, partitions) for t in topics if names[t] in existing}
-    # Any broker may answer, and one may not have heard yet of a topic that is new.
-    async with asyncio.timeout(REQUEST_TIMEOUT_MS / 1000):
-        configs = await retry_until_ready(lambda: _configs(cluster, plans), *NEW_TOPIC)
-    faults = [
-        fault
-        for topic, (config, _) in configs.items()
-        for fault in _faults(topic, plans[topic], existing[names[topic]], config, bool(recorded))
-    ]
-    faults += [
-        f"  {names[topic]} has max.message.bytes below {_MIN_MESSAGE_BYTES}, so large records wait"
-        for topic, (config, _) in configs.items()
-        if topic.public and topic in written and _is_too_small(config)
-    ]
+    configs = await _configs(cluster, plans)
+    faults, risks = [], _risks(settings.kafka, cluster.brokers, plans, configs)
+    for topic, config in configs.items():
+        name = names[topic]
+        faults += _faults(topic, plans[topic], existing[name], config, bool(recorded))
+        if topic.public and topic in written and _is_too_small(config):
+            faults += [
+                f"{name} has max.message.bytes below {_MIN_MESSAGE_BYTES}, so large records wait"
+            ]
+        if changes := _corrections(topic, plans[topic], config):
+            risks += [f"{name} needs {_spell(changes)}. A worker sets that, or refuses to start."]
     rights = await cluster.rights(existing)
     needs: dict[Access, Collection[Topic]] = {"read": read, "write": written}
     faults += [
-        f"  {names[topic]} has no ACL that lets this user {access} it"
+        f"{names[topic]} has no ACL that lets this user {access} it"
         for access, needed in needs.items()
         for topic in plans
         if topic in needed and access not in rights.get(names[topic], {access})
     ]
-    return partitions, [name for name in names.values() if name not in existing], faults
+    return Inspection(partitions, [n for n in names.values() if n not in existing], faults, risks)
 
 
 async def check_topics(
     cluster: Cluster,
-    plans: Mapping[Topic, Plan],
+    settings: Settings,
+    plans: Mapping[Topic, TopicPlan],
     existing: Mapping[str, TopicInfo],
     *,
     may_be_larger: bool,
-) -> None:
-    """Refuse topics that have faults, and extend any changelog that would expire too soon.
+) -> list[str]:
+    """Correct what can be corrected, refuse topics that have faults, and return the risks.
 
     Once the partition count is recorded, partitions that were added by hand do no harm.
     """
-    faults = []
-    for topic, (config, own) in (await _configs(cluster, plans)).items():
-        wanted = plans[topic]
-        faults += _faults(topic, wanted, existing[wanted.name], config, may_be_larger)
-        if not faults and not topic.public and _expires_too_soon(wanted, config):
-            await _extend_retention(cluster, wanted, own)
+    configs = await _configs(cluster, plans)
+    faults = [
+        fault
+        for topic, config in configs.items()
+        for fault in _faults(
+            topic, plans[topic], existing[plans[topic].name], config, may_be_larger
+        )
+    ]
+    for topic, config in configs.items() if not faults else ():
+        if changes := _corrections(topic, wanted := plans[topic], config):
+            if refusal := await cluster.configure(wanted.name, config.overrides | changes):
+                faults.append(f"{wanted.name} needs {_spell(changes)}, and Kafka said: {refusal}")
+            else:
+                log.info("Set %s on %s", _spell(changes), wanted.name)
     if faults:
-        raise BelfryError("\n".join(["Refusing to use these topics:", *faults]))
+        raise BelfryError("\n  ".join(["Refusing to use these topics:", *faults]))
+    return _risks(settings.kafka, cluster.brokers, plans, configs)
 
 
-async def _configs(
-    cluster: Cluster, plans: Mapping[Topic, Plan]
-) -> dict[Topic, tuple[dict[str, str], dict[str, str]]]:
-    """All of each topic's settings, and those that are set on the topic itself."""
-    request = compat.DescribeConfigsRequest(
-        [(_TOPIC_RESOURCE, each.name, None) for each in plans.values()], False
-    )
-    described = {row[3]: row for row in (await cluster.send(None, request)).resources}
-    configs = {}
+async def _configs(cluster: Cluster, plans: Mapping[Topic, TopicPlan]) -> dict[Topic, TopicConfig]:
+    """Those that we may see. The owner of a public topic need not show us its settings."""
+    names = [each.name for each in plans.values()]
+    # Any broker may answer, and one may not have heard yet of a topic that is new.
+    async with asyncio.timeout(REQUEST_TIMEOUT_MS / 1000):
+        found = await retry_until_ready(lambda: cluster.configs(names), *NEW_TOPIC) if names else {}
     for topic, wanted in plans.items():
-        code, *_, entries = described[wanted.name]
-        if topic.public and code == errors.TopicAuthorizationFailedError.errno:
-            continue  # Its owner need not show us its settings.
-        check(code, wanted.name)
-        own = {entry[0]: entry[1] for entry in entries if entry[3] == _SET_ON_THE_TOPIC}
-        configs[topic] = {entry[0]: entry[1] for entry in entries}, own
-    return configs
+        if not (found[wanted.name].values or topic.public):
+            raise Refused(TOPIC_DENIED, wanted.name)
+    return {topic: found[each.name] for topic, each in plans.items() if found[each.name].values}
 
 
 def _faults(
-    topic: Topic, wanted: Plan, info: TopicInfo, config: Mapping[str, str], may_be_larger: bool
+    topic: Topic, wanted: TopicPlan, info: TopicInfo, config: TopicConfig, may_be_larger: bool
 ) -> list[str]:
     faults, extra = [], info.partitions - wanted.partitions
     if not topic.any_size and (extra < 0 or (extra and not may_be_larger)):
         faults.append(f"has {info.partitions} partitions, not {wanted.partitions}")
-    if topic is CHECKPOINTS and not BROKER_TIME.items() <= config.items():
+    if topic is CHECKPOINTS and not BROKER_TIME.items() <= config.values.items():
         faults.append("lacks message.timestamp.type=LogAppendTime")
-    policy, needed = config["cleanup.policy"], wanted.config["cleanup.policy"]
+    policy, needed = config.values["cleanup.policy"], wanted.config["cleanup.policy"]
     if set(policy.split(",")) != set(needed.split(",")) and not topic.public:
         faults.append(f"has cleanup.policy={policy}, not {needed}")
     if _is_too_small(config) and not topic.public:
         faults.append(f"has max.message.bytes below {_MIN_MESSAGE_BYTES}")
-    return [f"  {wanted.name} {fault}" for fault in faults]
+    return [f"{wanted.name} {fault}" for fault in faults]
 
 
-def _is_too_small(config: Mapping[str, str]) -> bool:
-    return int(config["max.message.bytes"]) < _MIN_MESSAGE_BYTES
-
-
-def _expires_too_soon(wanted: Plan, config: Mapping[str, str]) -> bool:
-    """True of a changelog after, say, `aggregation.life` was raised."""
+def _corrections(topic: Topic, wanted: TopicPlan, config: TopicConfig) -> dict[str, str]:
+    """What to set on a topic of our own, so that Kafka keeps all that was committed to it."""
+    if topic.public:
+        return {}
+    changes, retention_ms = _lossy(config), wanted.config.get("retention.ms", "0")
+    # As after `aggregation.life` was raised.
     is_expiring_changelog = wanted.config["cleanup.policy"] == "compact,delete"
-    return is_expiring_changelog and (
-        0 <= int(config["retention.ms"]) < int(wanted.config["retention.ms"])
-    )
+    if is_expiring_changelog and 0 <= int(config.values["retention.ms"]) < int(retention_ms):
+        changes["retention.ms"] = retention_ms
+    return changes
 
 
-async def _extend_retention(cluster: Cluster, wanted: Plan, own: dict[str, str]) -> None:
-    config = own | {"retention.ms": wanted.config["retention.ms"]}
-    request = compat.AlterConfigsRequest([(_TOPIC_RESOURCE, wanted.name, list(config.items()))])
-    ((code, message, *_),) = (await cluster.send(None, request)).resources
-    if code:
-        needed = config["retention.ms"]
-        raise BelfryError(f"{wanted.name} needs retention.ms={needed}, and Kafka said: {message}")
+def _lossy(config: TopicConfig) -> dict[str, str]:
+    """The safe values of those settings that let this topic drop records."""
+    applies = {
+        "unclean.leader.election.enable": config.replicas > 1,
+        "retention.bytes": "delete" in config.values["cleanup.policy"],
+    }
+    return {k: v for k, v in NO_LOSS.items() if applies[k] and config.values.get(k, v) != v}
+
+
+def _risks(
+    kafka: KafkaSettings,
+    brokers: int,
+    plans: Mapping[Topic, TopicPlan],
+    configs: Mapping[Topic, TopicConfig],
+) -> list[str]:
+    """One sentence for each kind of risk, naming the topics that have it."""
+    found = defaultdict[tuple[str, str], list[str]](list)
+    for topic, config in configs.items():
+        name, in_sync = plans[topic].name, int(config.values.get("min.insync.replicas", 2))
+        if config.replicas == 1 and brokers > 1 and not kafka.replication_factor:
+            risk = "have one copy, so the loss of a broker's disk would lose data"
+            found[risk, "Add replicas with kafka-reassign-partitions"].append(name)
+        if config.replicas >= 3 and in_sync < (kafka.min_insync_replicas or 2):
+            risk = "acknowledge a write that one broker alone may hold"
+            found[risk, f"Set min.insync.replicas={kafka.min_insync_replicas or 2}"].append(name)
+        if topic.public and (changes := _lossy(config)):
+            found["may drop records before they are read", f"Set {_spell(changes)}"].append(name)
+    return [
+        f"These topics {risk}: {', '.join(sorted(names))}. {advice}."
+        for (risk, advice), names in found.items()
+    ]
+
+
+def _is_too_small(config: TopicConfig) -> bool:
+    return int(config.values["max.message.bytes"]) < _MIN_MESSAGE_BYTES
+
+
+def _spell(config: Mapping[str, str]) -> str:
+    return " and ".join(f"{name}={value}" for name, value in config.items())

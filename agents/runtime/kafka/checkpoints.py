@@ -11,16 +11,14 @@ from contextlib import aclosing
 from functools import partial
 from typing import NamedTuple
 
-from agents.runtime.kafka import reader
 from agents.runtime.kafka.cluster import (
     EARLIEST,
     LATEST,
-    NEW_TOPIC,
     REQUEST_TIMEOUT_MS,
     Cluster,
     TopicPartition,
-    retry_until_ready,
 )
+from agents.runtime.kafka.errors import NEW_TOPIC, retry_until_ready
 from schemas.errors import BelfryError
 from schemas.messages import Checkpoint
 from schemas.settings import Settings
@@ -47,7 +45,7 @@ class Start(NamedTuple):
 
 
 def offset_metadata(checkpoint: Checkpoint) -> str:
-    return f"{_METADATA} {checkpoint.topic_id} {checkpoint.partitions}"
+    return f"{_METADATA} {checkpoint.topic_id} {checkpoint.partitions} {checkpoint.leader_epoch}"
 
 
 def checkpoint_key(tp: TopicPartition) -> bytes:
@@ -61,8 +59,9 @@ async def load_progress(
     committed = await cluster.committed(settings.kafka.group, tps, stable=stable)
     for tp, (offset, metadata) in committed.items():
         match metadata.split():
-            case [prefix, topic_id, partitions] if prefix == _METADATA:
-                progress[tp] = Progress(offset, Checkpoint(offset, topic_id, int(partitions)))
+            case [prefix, topic_id, partitions, epoch] if prefix == _METADATA:
+                checkpoint = Checkpoint(offset, topic_id, int(partitions), int(epoch))
+                progress[tp] = Progress(offset, checkpoint)
     if unknown := committed.keys() - progress.keys():
         logged = await _read_log(cluster, CHECKPOINTS.name_in(settings))
         for tp in unknown:
@@ -92,8 +91,11 @@ def check_partitions(recorded: int, configured: int) -> None:
         )
 
 
-def choose_start(progress: Progress, topic_id: str, extent: range) -> Start:
-    """`extent` is the offsets that the partition holds now."""
+def choose_start(progress: Progress, topic_id: str, extent: range, epoch_end: int) -> Start:
+    """`extent` is the offsets that the partition holds now.
+
+    `epoch_end` is where the checkpoint's leader epoch ends in today's log, or -1.
+    """
     offset, checkpoint = progress
     if checkpoint and checkpoint.topic_id != topic_id:
         problem = "was deleted and made again. Whatever was unread in the old topic is lost"
@@ -101,9 +103,11 @@ def choose_start(progress: Progress, topic_id: str, extent: range) -> Start:
     # Moving the group's offset forward skips records on purpose. Moving it back would repeat them.
     reached = checkpoint.offset if checkpoint else offset
     offset = max(offset, reached)
-    if offset > extent.stop:
-        problem = f"ends at offset {extent.stop}, but was read up to {offset}: it was truncated"
-        return Start(extent.stop, 0, problem)
+    # A leader that lacked records may have been elected, and has then reused their offsets.
+    intact_until = epoch_end if 0 <= epoch_end < reached else extent.stop
+    if offset > intact_until:
+        problem = f"was read up to offset {offset}, and has since been truncated to {intact_until}"
+        return Start(max(intact_until, extent.start), 0, problem)
     if 0 <= offset < extent.start:
         skipped = extent.start - reached
         return Start(extent.start, skipped, f"lost {skipped:,} records to retention, unread")
@@ -117,7 +121,7 @@ async def _read_log(cluster: Cluster, topic: str) -> Mapping[bytes | None, bytes
         return {}
     tp, latest = TopicPartition(topic, 0), {}
     start, end = [(await cluster.offsets([tp], at))[tp] for at in (EARLIEST, LATEST)]
-    async with aclosing(reader.read(cluster, {tp: range(start, end)})) as runs:
+    async with aclosing(cluster.read({tp: range(start, end)})) as runs:
         async for _, records, _ in runs:
             latest.update({record.key: record.value for record in records})
     return latest

@@ -1,43 +1,25 @@
-"""Requests to Kafka's brokers. Nothing here retries a broken call: its caller starts afresh."""
+"""The interface to Kafka. `client.py` implements it, and so does the tests' in-memory broker.
 
-import asyncio
-from collections import defaultdict
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
-from contextlib import asynccontextmanager
-from typing import Any, NamedTuple
+No call retries after a broken connection: it raises one of `BROKER_ERRORS`, and its caller
+connects afresh. Topics are given by their names in this deployment.
+"""
 
-from aiokafka import errors
+from collections.abc import AsyncGenerator, Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import AbstractAsyncContextManager
+from typing import NamedTuple, Protocol
 
-from agents.runtime.kafka import compat
-from agents.runtime.kafka.security import client_options
+from agents.runtime.batch import Outgoing
 from agents.runtime.topic_holds import Access
-from schemas.settings import KafkaSettings
+from schemas.errors import Unavailable
+from tables.store import Record
 
 REQUEST_TIMEOUT_MS = 10_000
+BATCH_BYTES = 500_000
+"""The most in one record batch. A record that is larger goes in a batch of its own."""
 EARLIEST, LATEST = -2, -1
-
-BROKER_ERRORS = (errors.KafkaError, OSError)  # OSError includes timeouts.
-
-# The broker is healthy and asks for a moment: COORDINATOR_LOAD_IN_PROGRESS,
-# CONCURRENT_TRANSACTIONS and UNSTABLE_OFFSET_COMMIT.
-_NOT_YET = frozenset({14, 51, 88})
-_COORDINATOR_NOT_AVAILABLE, NOT_COORDINATOR = 15, 16
-# A topic will go on refusing until someone changes it: INVALID_TOPIC, NOT_ENOUGH_REPLICAS,
-# TOPIC_AUTHORIZATION_FAILED, INVALID_TIMESTAMP, POLICY_VIOLATION and INVALID_RECORD.
-_LASTING = frozenset({17, 19, 29, 32, 44, 87})
-# MESSAGE_TOO_LARGE and RECORD_LIST_TOO_LARGE.
-TOO_LARGE = frozenset({10, 18})
-# The group has moved on without us: ILLEGAL_GENERATION and UNKNOWN_MEMBER_ID.
-FENCED = frozenset({22, 25})
-# What a topic may answer just after it is created: UNKNOWN_TOPIC_OR_PARTITION,
-# LEADER_NOT_AVAILABLE and NOT_LEADER_OR_FOLLOWER.
-NEW_TOPIC = (3, 5, 6)
-_OPERATIONS: dict[Access, int] = {"read": 3, "write": 4}
 
 
 class TopicPartition(NamedTuple):
-    """One partition of one topic, by its name in this deployment."""
-
     topic: str
     partition: int
 
@@ -45,151 +27,147 @@ class TopicPartition(NamedTuple):
         return f"{self.topic}[{self.partition}]"
 
 
+type Records = Mapping[TopicPartition, Iterable[Outgoing]]
+
+
 class TopicInfo(NamedTuple):
     id: str
+    """Tells a topic from an earlier one of the same name."""
     partitions: int
 
 
-class Refused(errors.KafkaError):  # type: ignore[misc]
-    """A broker answered with an error code."""
-
-    def __init__(self, code: int, subject: object) -> None:
-        super().__init__(f"{errors.for_code(code).__name__} (code {code}) for {subject}")
-        self.code = code
-
-
-class TopicRefused(Refused):
-    """A lasting refusal by one topic. Any other broker error is passing, and is retried."""
-
-    def __init__(self, code: int, topic: str, access: Access) -> None:
-        super().__init__(code, topic)
-        self.topic, self.access = topic, access
-        self.cause = f"Kafka refuses to let Belfry {access} a topic: {self.args[0]}"
+class TopicPlan(NamedTuple):
+    name: str
+    partitions: int
+    replication_factor: int
+    config: dict[str, str]
 
 
-class BatchTooLarge(Refused):
-    def __init__(self, code: int, topic: str, size: int, records: int) -> None:
-        super().__init__(code, topic)
-        self.topic, self.size, self.records = topic, size, records
+class TopicConfig(NamedTuple):
+    values: dict[str, str]
+    """Every setting, the broker's defaults included. Empty if we may not see them."""
+    overrides: dict[str, str]
+    """Those that are set on the topic itself."""
+    replicas: int
+    """The fewest that any of its partitions has."""
 
 
-class TopicsChanged(errors.KafkaError):  # type: ignore[misc]
-    """A new session must look at the topics afresh."""
+class Member(NamedTuple):
+    """Who we were in the group when our partitions were given to us."""
+
+    group: str
+    generation: int
+    id: str
 
 
-def check(code: int, subject: object, access: Access | None = None) -> None:
-    """With `access`, the subject is the topic, or the partition, that was read or written."""
-    if access and code in _LASTING:
-        topic = subject.topic if isinstance(subject, TopicPartition) else str(subject)
-        raise TopicRefused(code, topic, access)
-    if code:
-        raise Refused(code, subject)
+class RecordBatch(Protocol):
+    base_offset: int
+    next_offset: int
+
+    def __iter__(self) -> Iterator[Record]: ...
 
 
-def by_topic[V](rows: Mapping[TopicPartition, V]) -> list[tuple[str, list[V]]]:
-    """Nest rows as Kafka's requests do."""
-    nested: defaultdict[str, list[V]] = defaultdict(list)
-    for tp, row in rows.items():
-        nested[tp.topic].append(row)
-    return list(nested.items())
+class Fetched(NamedTuple):
+    """What one fetch brought from one partition."""
+
+    tp: TopicPartition
+    batches: list[RecordBatch]
+    """Committed records only. The first batch may begin before the offset that was asked for."""
+    size: int
+    next_offset: int
+    end: int
+    """The high-water mark, which counts open transactions too."""
+    leader_epoch: int
 
 
-async def retry_until_ready[V](call: Callable[[], Awaitable[V]], *also_on: int) -> V:
-    """Repeat a call while the broker says that it is not ready, or gives a code in `also_on`."""
-    delay = 0.001
-    while True:
-        try:
-            return await call()
-        except Refused as refusal:
-            if refusal.code not in _NOT_YET and refusal.code not in also_on:
-                raise
-        await asyncio.sleep(delay)
-        delay = min(delay * 1.5, 0.1)
+class FetchSession(Protocol):
+    async def fetch(self, offsets: Mapping[TopicPartition, int], wait_ms: int) -> list[Fetched]:
+        """Wait up to `wait_ms` for records. A partition with no news may be left out."""
 
 
-class Cluster:
-    def __init__(self, client: Any) -> None:
-        self.id = ""
-        self._client = client
-        self._leaders: dict[TopicPartition, int] = {}
+class Transactions(Protocol):
+    """Any error leaves it unusable. Opening it again ends whatever transaction was in doubt."""
 
-    @classmethod
-    @asynccontextmanager
-    async def connect(cls, settings: KafkaSettings) -> AsyncIterator[Cluster]:
-        client = compat.AIOKafkaClient(
-            **client_options(settings), request_timeout_ms=REQUEST_TIMEOUT_MS
-        )
-        try:
-            await client.bootstrap()
-            yield cls(client)
-        finally:
-            await client.close()
+    async def commit(
+        self,
+        member: Member,
+        records: Records,
+        offsets: Mapping[TopicPartition, tuple[int, str]],
+        batch_bytes: Mapping[str, int],
+    ) -> dict[TopicPartition, int]:
+        """Commit all or nothing, and return the offset after each partition's last record.
 
-    async def send(self, node: int | None, request: Any, connection: str = "") -> Any:
-        """A broker answers each connection in order, so a call that may wait names its own."""
-        if node is None:
-            node = self._client.get_random_node()
-        return await self._client.send(node, request, group=connection)
+        Each offset comes with its metadata. `offsets` must name an input of every partition
+        number that was worked on, moved or not. That is what fences a deposed worker, and what
+        makes the next owner wait for this commit. `batch_bytes` gives the topics that take only
+        smaller batches than usual.
+        """
+
+
+class GroupListener(Protocol):
+    """A member's side of an eager rebalance, in the order of its calls."""
+
+    protocol: str
+    """A broker admits only members that agree on it."""
+    topics: Collection[str]
+
+    async def on_revoked(self) -> None:
+        """The group waits until this returns."""
+
+    def metadata(self) -> bytes: ...
+
+    def assign(
+        self, members: Mapping[str, bytes]
+    ) -> dict[str, tuple[bytes, Callable[[int], bool]]]:
+        """Called on the leader, with each member's metadata.
+
+        Returns each one's assignment, and a test of which partitions Kafka's tools should show
+        as its own.
+        """
+
+    def on_assigned(self, member: Member, assignment: bytes) -> None: ...
+
+
+class GroupClient(Protocol):
+    async def run(self) -> None:
+        """Stay in the group until an error, or until cancelled. Then call `leave`."""
+
+    def rejoin(self) -> None:
+        """Start a rebalance."""
+
+    async def leave(self) -> None: ...
+
+
+class Cluster(Protocol):
+    """One set of connections. Describe a topic before using it."""
+
+    id: str
+    brokers: int
+    """With `id`, known after the first `describe`."""
 
     async def describe(
         self, topics: Iterable[str], *, skip_denied: bool = False
     ) -> dict[str, TopicInfo]:
-        """Learn who leads these topics, and describe those that exist.
-
-        Raises:
-            TopicRefused: for one that we may not describe, unless `skip_denied`.
-        """
-        wanted = [((0, 0), name) for name in topics]
-        reply = await self.send(None, compat.MetadataRequest(wanted, False, False, False))
-        self.id, found = reply.cluster_id, {}
-        for code, topic, (high, low), _, partitions, *_ in reply.topics:
-            is_denied = skip_denied and code == errors.TopicAuthorizationFailedError.errno
-            if code != errors.UnknownTopicOrPartitionError.errno and not is_denied:
-                check(code, topic, "read")
-                found[topic] = TopicInfo(f"{high}/{low}", len(partitions))
-                self._leaders.update({TopicPartition(topic, row[1]): row[2] for row in partitions})
-        return found
+        """Those that exist. Raises `TopicRefused` for one that we may not describe."""
 
     async def rights(self, topics: Iterable[str]) -> dict[str, set[Access]]:
         """What the ACLs let us do with each topic, where the broker says."""
-        wanted = [((0, 0), name) for name in topics]
-        reply = await self.send(None, compat.MetadataRequest(wanted, False, False, True))
-        return {
-            topic: {access for access, bit in _OPERATIONS.items() if allowed >> bit & 1}
-            for code, topic, _, _, _, allowed in reply.topics
-            if not code and allowed >= 0
-        }
 
-    def by_leader[V](self, rows: Mapping[TopicPartition, V]) -> dict[int, dict[TopicPartition, V]]:
-        split: defaultdict[int, dict[TopicPartition, V]] = defaultdict(dict)
-        for tp, row in rows.items():
-            leader = self._leaders.get(tp, -1)
-            check(errors.LeaderNotAvailableError.errno if leader < 0 else 0, tp)
-            split[leader][tp] = row
-        return split
+    async def create_topics(self, plans: list[TopicPlan]) -> dict[str, tuple[int, str | None]]:
+        """Each topic's error code and message."""
 
-    async def coordinator(self, kind: Any, key: str) -> int:
-        async def look_up() -> int:
-            reply = await self.send(None, compat.FindCoordinatorRequest(key, kind))
-            check(reply.error_code, key)
-            return int(reply.coordinator_id)
+    async def configs(self, topics: Collection[str]) -> dict[str, TopicConfig]: ...
 
-        # A new cluster makes its coordinators' topics on first use.
-        return await retry_until_ready(look_up, _COORDINATOR_NOT_AVAILABLE)
+    async def configure(self, topic: str, overrides: Mapping[str, str]) -> str | None:
+        """Replace all that is set on a topic. Returns why Kafka refused, if it did."""
 
     async def offsets(
         self, tps: Iterable[TopicPartition], which: int, *, committed: bool = False
     ) -> dict[TopicPartition, int]:
         """The earliest or latest offsets. Unless `committed`, open transactions count too."""
-        wanted = self.by_leader({tp: (tp.partition, which) for tp in tps})
-        found = {}
-        for node, rows in wanted.items():
-            reply = await self.send(node, compat.OffsetRequest(-1, int(committed), by_topic(rows)))
-            for topic, partitions in reply.topics:
-                for partition, code, _, offset, *_ in partitions:
-                    check(code, topic)
-                    found[TopicPartition(topic, partition)] = offset
-        return found
+
+    async def epoch_ends(self, epochs: Mapping[TopicPartition, int]) -> dict[TopicPartition, int]:
+        """Where what was written up to each leader epoch ends in today's log, or -1."""
 
     async def committed(
         self, group: str, tps: list[TopicPartition], *, stable: bool
@@ -198,17 +176,38 @@ class Cluster:
 
         If `stable`, it answers once no transaction could still move them.
         """
-        topics = by_topic({tp: tp.partition for tp in tps})
 
-        async def ask() -> dict[TopicPartition, tuple[int, str]]:
-            node = await self.coordinator(compat.CoordinationType.GROUP, group)
-            reply = await self.send(node, compat.StableOffsetsRequest(group, topics, stable))
-            check(reply.error_code, group)
-            found = {}
-            for topic, partitions in reply.topics:
-                for partition, offset, _, metadata, code in partitions:
-                    check(code, topic)
-                    found[TopicPartition(topic, partition)] = offset, metadata or ""
-            return found
+    async def publish(self, records: Records) -> int:
+        """Write outside any transaction, at least once. Returns the broker's time, or -1.
 
-        return await retry_until_ready(ask, NOT_COORDINATOR)
+        Only a topic with `message.timestamp.type=LogAppendTime` gives the time.
+        """
+
+    def read(
+        self, spans: Mapping[TopicPartition, range]
+    ) -> AsyncGenerator[tuple[TopicPartition, list[Record], int]]:
+        """Runs of committed records, each with the offset after it. Use it inside `aclosing`."""
+
+    def by_leader[V](self, rows: Mapping[TopicPartition, V]) -> dict[int, dict[TopicPartition, V]]:
+        """Split rows by the id of the broker that leads each partition."""
+
+    def fetch_session(self, broker: int, connection: str) -> FetchSession:
+        """Sessions on connections of different names never wait for each other."""
+
+    async def transactions(self, name: str, group: str, timeout_ms: int) -> Transactions:
+        """Take over a transactional id, which fences its last user and aborts what that left."""
+
+    def group_client(self, listener: GroupListener) -> GroupClient: ...
+
+
+type Connect = Callable[[], AbstractAsyncContextManager[Cluster]]
+
+
+async def extent(cluster: Cluster, topic: str) -> dict[TopicPartition, range]:
+    """The offsets that each partition holds now, up to its first open transaction."""
+    if not (info := (await cluster.describe([topic])).get(topic)):
+        raise Unavailable(f"The topic {topic} does not exist. A worker creates it.")
+    tps = [TopicPartition(topic, number) for number in range(info.partitions)]
+    starts = await cluster.offsets(tps, EARLIEST)
+    ends = await cluster.offsets(tps, LATEST, committed=True)
+    return {tp: range(starts[tp], ends[tp]) for tp in tps}

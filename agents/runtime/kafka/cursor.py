@@ -4,17 +4,13 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from aiokafka.errors import CorruptRecordException
-
 from agents.runtime.batch import NEVER_MS
-from agents.runtime.kafka import compat
-from agents.runtime.kafka.cluster import TopicPartition
+from agents.runtime.kafka.cluster import Fetched, RecordBatch, TopicPartition
 from schemas.times import now_ms
 from tables.store import PlainRecord, Record
 
 # Fetching stops at this much unread data, so a backlog waits in Kafka.
 BUFFER_BYTES = 1 << 20
-_ABORT_MARKER = b"\0\0\0\0"
 
 
 class Cursor:
@@ -25,12 +21,14 @@ class Cursor:
         self.fetch_offset = offset
         self.end = -1
         """The high-water mark at the last fetch, which counts open transactions too."""
+        self.leader_epoch = -1
+        """The epoch of the leader that vouched for `offset`, if that is known."""
         self.is_timed = False
         """Whether the fetcher keeps `read_until_ms` current, which costs a little at each fetch."""
         self._on_fetch = on_fetch
         # Batches stay packed until they are needed. Each carries its share of the fetch's size,
         # and the time of the fetch.
-        self._batches: deque[tuple[Any, float, int]] = deque()
+        self._batches: deque[tuple[RecordBatch, float, int]] = deque()
         self._unpacked: list[Any] = []
         self._buffered_bytes = 0.0
         self._read_until_ms = 0
@@ -65,13 +63,12 @@ class Cursor:
         is_too_new = self._batches and self._batches[0][2] >= fetched_before_ms
         return self.pending and bool(self._unpacked or not is_too_new)
 
-    def receive(self, data: bytes | None, aborted: list[tuple[int, int]] | None, end: int) -> None:
-        self.end = end
-        if data:
-            batches = self._committed(data, sorted(aborted or [], key=lambda row: -row[1]))
+    def receive(self, fetched: Fetched) -> None:
+        _, batches, size, self.fetch_offset, self.end, self.leader_epoch = fetched
+        if batches:
             at_ms = now_ms()
-            self._batches.extend((batch, len(data) / len(batches), at_ms) for batch in batches)
-            self._buffered_bytes += len(data) if batches else 0
+            self._batches.extend((batch, size / len(batches), at_ms) for batch in batches)
+            self._buffered_bytes += size
         self._on_fetch()
 
     def take(self, limit: int, fetched_before_ms: int = NEVER_MS) -> list[Record]:
@@ -99,25 +96,8 @@ class Cursor:
             self._unpacked[:0] = records
             self.offset = self._unpacked[0].offset
 
-    def _committed(self, data: bytes, aborted: list[tuple[int, int]]) -> list[Any]:
-        """Drop markers and what was aborted, given as (producer, first offset), latest first."""
-        kept, aborting, batches = [], set[int](), compat.MemoryRecords(data)
-        while batch := batches.next_batch():
-            if not batch.validate_crc():
-                raise CorruptRecordException(f"Bad checksum in {self.tp}")
-            self.fetch_offset = batch.next_offset
-            while aborted and aborted[-1][1] < self.fetch_offset:
-                aborting.add(aborted.pop()[0])
-            if batch.is_control_batch:
-                # Compaction can leave a marker's batch empty.
-                if aborting and any(marker.key == _ABORT_MARKER for marker in batch):
-                    aborting.discard(batch.producer_id)
-            elif not (aborting and batch.is_transactional and batch.producer_id in aborting):
-                kept.append(batch)
-        return kept
 
-
-def _unpack(batch: Any) -> list[Any]:
+def _unpack(batch: RecordBatch) -> list[Any]:
     records: list[Any] = []
     try:
         records.extend(batch)

@@ -5,26 +5,18 @@ import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
-from typing import Any
 
 import msgspec
-from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, errors
 
 from agents.runtime.assignor import MemberInfo, Tasks, assign_tasks, differing_settings
 from agents.runtime.faults import Faults
 from agents.runtime.futures import together
-from agents.runtime.kafka import compat
-from agents.runtime.kafka.cluster import BROKER_ERRORS, REQUEST_TIMEOUT_MS, Cluster
-from agents.runtime.kafka.security import client_options
-from agents.runtime.kafka.transaction import Member
+from agents.runtime.kafka.cluster import Connect, GroupClient, Member
+from agents.runtime.kafka.errors import BROKER_ERRORS, OtherProtocol
 from schemas.settings import KafkaSettings
 
 log = logging.getLogger(__name__)
 
-# Also how soon the others notice that a worker has come or gone.
-_HEARTBEAT_MS = 200
-_REBALANCE_TIMEOUT_MS = 30_000
-_LEAVE_TIMEOUT_S = 2
 _OTHER_RELEASE = (
     "The group has workers of a release that cannot run beside this one, so this worker takes no "
     "partitions. Stop them all, as CHANGELOG.md says."
@@ -51,16 +43,17 @@ class Generation:
     revoked: asyncio.Event = field(default_factory=asyncio.Event)
 
 
-class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
-    """Both the listener and the assignor of a consumer that never fetches."""
+class Membership:
+    """The worker's `GroupListener`."""
 
     # A broker admits only members that share a protocol. The number is the stored format's, so
     # that releases which cannot read each other's records never run side by side.
-    name = "belfry-2"
+    protocol = "belfry-2"
 
     def __init__(
         self,
         settings: KafkaSettings,
+        connect: Connect,
         topics: Collection[str],
         info: MemberInfo,
         measure_lags: Callable[[], Awaitable[list[int]]],
@@ -68,10 +61,11 @@ class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
     ) -> None:
         self.generation: Generation | None = None
         self._settings = settings
-        self._topics = topics
+        self.topics = topics
+        self._connect = connect
         self._info = info
         self._measure_lags = measure_lags
-        self._consumer: Any = None
+        self._client: GroupClient | None = None
         self._assignment: Assignment | None = None
         self._departed: set[str] = set()
         self._assigned = asyncio.Event()
@@ -88,7 +82,8 @@ class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
             yield generation
 
     def request_rebalance(self) -> None:
-        compat.request_rejoin(self._consumer)
+        assert self._client
+        self._client.rejoin()
 
     def restart(self) -> None:
         """Leave the group, and join again on new connections."""
@@ -97,55 +92,26 @@ class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
     async def run(self, may_join: asyncio.Event) -> None:
         while await may_join.wait():
             self._restart.clear()
-            self._consumer = AIOKafkaConsumer(
-                **client_options(self._settings),
-                group_id=self._settings.group,
-                group_instance_id=self._settings.instance_id,
-                partition_assignment_strategy=[self],
-                enable_auto_commit=False,
-                session_timeout_ms=int(self._settings.session_timeout),
-                heartbeat_interval_ms=_HEARTBEAT_MS,
-                rebalance_timeout_ms=_REBALANCE_TIMEOUT_MS,
-                request_timeout_ms=REQUEST_TIMEOUT_MS,
-                consumer_timeout_ms=60_000,
-            )
             try:
-                await self._consumer.start()
-                self._consumer.subscribe(list(self._topics), listener=self)
-                await together([self._poll(), self._watch(), self._until_restart()])
-            except errors.InconsistentGroupProtocolError:
+                await self._stay_in_group()
+            except OtherProtocol:
                 self._faults.report("group_refused", "", _OTHER_RELEASE, blocks_codes=True)
             except BROKER_ERRORS as error:
                 log.warning("Lost the consumer group, and will join it again: %s", error)
-            finally:
-                await self._revoke()
-                await self._leave()
             await asyncio.sleep(0.5)
 
-    async def _poll(self) -> None:
-        while True:  # Polling is how aiokafka hears that we are alive, and how it reports errors.
-            await self._consumer.getmany(timeout_ms=1000)
-
-    async def _watch(self) -> None:
-        await asyncio.wait([compat.coordination_task(self._consumer)])
-        raise ConnectionError("the group client has stopped")
+    async def _stay_in_group(self) -> None:
+        async with self._connect() as cluster:
+            self._client = client = cluster.group_client(self)
+            try:
+                await together([client.run(), self._until_restart()])
+            finally:
+                await self._revoke()
+                await client.leave()
 
     async def _until_restart(self) -> None:
         await self._restart.wait()
         raise ConnectionError("this worker has left it")
-
-    async def _leave(self) -> None:
-        member_id = compat.group_membership(self._consumer)[1] if self._assignment else ""
-        # In a task of its own, because `stop` can hang, or raise CancelledError into its caller.
-        stopping = asyncio.ensure_future(self._consumer.stop())
-        await asyncio.wait([stopping], timeout=_LEAVE_TIMEOUT_S)
-        stopping.cancel()
-        if self._settings.instance_id and member_id:
-            # aiokafka lets a static member time out, which would stall its partitions.
-            with suppress(*BROKER_ERRORS):
-                async with asyncio.timeout(_LEAVE_TIMEOUT_S), Cluster.connect(self._settings) as to:
-                    node = await to.coordinator(compat.CoordinationType.GROUP, self._settings.group)
-                    await to.send(node, compat.LeaveGroupRequest(self._settings.group, member_id))
 
     async def _revoke(self) -> None:
         generation, self.generation = self.generation, None
@@ -155,17 +121,41 @@ class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
         async with self._in_use:
             pass
 
-    # The listener's side.
-
-    async def on_partitions_revoked(self, revoked: object) -> None:
+    async def on_revoked(self) -> None:
         await self._revoke()
         with suppress(*BROKER_ERRORS):  # Then the last figures will have to do.
             self._info.lags = await self._measure_lags()
 
-    def on_partitions_assigned(self, assigned: Collection[Any]) -> None:
-        assert self._assignment
-        self._consumer.pause(*assigned)
-        member = Member(self._settings.group, *compat.group_membership(self._consumer))
+    def metadata(self) -> bytes:
+        return msgspec.json.encode(self._info)
+
+    def assign(
+        self, members: Mapping[str, bytes]
+    ) -> dict[str, tuple[bytes, Callable[[int], bool]]]:
+        infos = {name: msgspec.json.decode(raw, type=MemberInfo) for name, raw in members.items()}
+        partitions = len(self._info.lags)
+        tasks_of = assign_tasks(partitions, infos, self._settings.standby_replicas)
+        owners = {p: index for index, m in enumerate(infos) for p in tasks_of[m].active}
+        common = (
+            [info.url for info in infos.values()],
+            [owners[p] for p in range(partitions)],
+            [info.transactional_id for info in infos.values()],
+            differing_settings(infos.values()),
+        )
+
+        def encode(tasks: Tasks) -> tuple[bytes, Callable[[int], bool]]:
+            assignment = msgspec.json.encode(Assignment(tasks, *common))
+            return assignment, lambda number: number % partitions in tasks.active
+
+        return {member: encode(tasks) for member, tasks in tasks_of.items()}
+
+    def on_assigned(self, member: Member, assignment: bytes) -> None:
+        before, self._assignment = (
+            self._assignment,
+            msgspec.json.decode(assignment, type=Assignment),
+        )
+        self._departed.update(before.transactional_ids if before else ())
+        self._departed.difference_update(self._assignment.transactional_ids)
         self._info.owned, self._info.generation = self._assignment.tasks.active, member.generation
         self.generation = Generation(member, self._assignment, self._departed)
         self._assigned.set()
@@ -177,43 +167,3 @@ class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
             self._faults.clear("settings_differ", "")
         if self._info.url not in self._assignment.urls:  # A static member, back at another address.
             self.request_rebalance()
-
-    # The assignor's side.
-
-    def metadata(self, topics: Collection[str]) -> Any:
-        return compat.ConsumerProtocolMemberMetadata(
-            0, list(topics), msgspec.json.encode(self._info)
-        )
-
-    def assign(self, cluster: Any, members: Mapping[str, Any]) -> dict[str, Any]:
-        infos = {
-            m: msgspec.json.decode(each.user_data, type=MemberInfo) for m, each in members.items()
-        }
-        partitions = len(self._info.lags)
-        tasks_of = assign_tasks(partitions, infos, self._settings.standby_replicas)
-        owners = {p: index for index, m in enumerate(infos) for p in tasks_of[m].active}
-        common = (
-            [info.url for info in infos.values()],
-            [owners[p] for p in range(partitions)],
-            [info.transactional_id for info in infos.values()],
-            differing_settings(infos.values()),
-        )
-
-        def inputs(member: str) -> list[tuple[str, list[int]]]:
-            # For Kafka's tools. A worker finds its inputs itself, as topics come and go.
-            active, topics = set(tasks_of[member].active), members[member].subscription
-            numbers = ((topic, cluster.partitions_for_topic(topic) or ()) for topic in topics)
-            return [(topic, [n for n in own if n % partitions in active]) for topic, own in numbers]
-
-        return {
-            member: compat.ConsumerProtocolMemberAssignment(
-                0, inputs(member), msgspec.json.encode(Assignment(tasks, *common))
-            )
-            for member, tasks in tasks_of.items()
-        }
-
-    def on_assignment(self, assignment: Any) -> None:
-        before = self._assignment
-        self._assignment = msgspec.json.decode(assignment.user_data, type=Assignment)
-        self._departed.update(before.transactional_ids if before else ())
-        self._departed.difference_update(self._assignment.transactional_ids)

@@ -1,31 +1,27 @@
 """The topics that a deployment needs, as they would be created."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
 from agents.runtime.kafka.checkpoints import check_partitions
-from agents.runtime.kafka.cluster import TopicInfo
+from agents.runtime.kafka.cluster import TopicInfo, TopicPlan
 from schemas.errors import BelfryError
 from schemas.settings import KafkaSettings, Settings
 from schemas.topics import Topic
 
 # Never the broker's default, which is 1 unless someone has changed it.
 _REPLICAS = 3
+NO_LOSS = {"unclean.leader.election.enable": "false", "retention.bytes": "-1"}
+"""Set on each topic, since a broker's defaults, such as MSK's, may let it drop records."""
 
 
-class Plan(NamedTuple):
-    name: str
-    partitions: int
-    replication_factor: int
-    config: dict[str, str]
-
-
-def plan(settings: Settings, topic: Topic, partitions: int, replicas: int | None = None) -> Plan:
-    replicas, config = replicas or replica_choices(settings.kafka)[0], dict(topic.config)
+def plan(
+    settings: Settings, topic: Topic, partitions: int, replicas: int | None = None
+) -> TopicPlan:
+    replicas, config = replicas or replica_choices(settings.kafka)[0], {**topic.config, **NO_LOSS}
     # With one copy in sync, a write that was acknowledged dies with its broker.
     if in_sync := settings.kafka.min_insync_replicas or (2 if replicas >= 3 else None):
         config["min.insync.replicas"] = str(in_sync)
-    return Plan(topic.name_in(settings), topic.size or partitions, replicas, config)
+    return TopicPlan(topic.name_in(settings), topic.size or partitions, replicas, config)
 
 
 def replica_choices(kafka: KafkaSettings) -> range:

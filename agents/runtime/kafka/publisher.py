@@ -4,13 +4,15 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import AsyncExitStack, suppress
+from functools import partial
 from typing import Self
 
 from agents.runtime.batch import NO_HEADERS, Outgoing
 from agents.runtime.futures import resolve
+from agents.runtime.kafka import client
 from agents.runtime.kafka.checkpoints import recorded_partitions
-from agents.runtime.kafka.cluster import BROKER_ERRORS, Cluster, TopicInfo, TopicPartition
-from agents.runtime.kafka.produce import produce
+from agents.runtime.kafka.cluster import Cluster, Connect, TopicInfo, TopicPartition
+from agents.runtime.kafka.errors import BROKER_ERRORS
 from schemas.errors import Unavailable
 from schemas.ids import partition_hash
 from schemas.settings import Settings
@@ -26,7 +28,10 @@ _Queued = defaultdict[Topic, list[tuple[int, Outgoing]]]
 class Publisher:
     """Whatever is published while one write is on its way goes out together in the next."""
 
-    def __init__(self, settings: Settings, timeout_s: float = TIMEOUT_S) -> None:
+    def __init__(
+        self, settings: Settings, timeout_s: float = TIMEOUT_S, connect: Connect | None = None
+    ) -> None:
+        self._connect = connect or partial(client.connect, settings.kafka)
         self._settings = settings
         self._timeout_s = timeout_s
         self._queued: _Queued = defaultdict(list)
@@ -94,8 +99,7 @@ class Publisher:
 
     async def _write(self, queued: _Queued) -> None:
         if not self._cluster:
-            connecting = Cluster.connect(self._settings.kafka)
-            self._cluster = await self._connection.enter_async_context(connecting)
+            self._cluster = await self._connection.enter_async_context(self._connect())
         names = {topic: topic.name_in(self._settings) for topic in queued}
         if unknown := set(names.values()) - self._described.keys():
             self._described |= await self._cluster.describe(unknown)
@@ -112,7 +116,7 @@ class Publisher:
             lists = [placed[TopicPartition(name, number)] for number in range(count)]
             for hashed, record in records:
                 lists[hashed % len(lists)].append(record)
-        await produce(self._cluster, {tp: own for tp, own in placed.items() if own})
+        await self._cluster.publish({tp: own for tp, own in placed.items() if own})
 
     async def _disconnect(self) -> None:
         self._cluster, self._described = None, {}

@@ -20,8 +20,8 @@ TOPIC = "notification-status"
 SMALL_BATCHES = """
 from app.archive import archiver
 from app.cli.main import main
-from agents.runtime.kafka import reader
-archiver.BATCH_BYTES, reader._RECORDS_AT_ONCE = 1, 500
+from agents.runtime.kafka import client
+archiver.BATCH_BYTES, client._RECORDS_AT_ONCE = 1, 500
 """
 # A real kill -9 at the worst moment: a batch is committed, and only one of its files is in view.
 KILLED_HALFWAY = """

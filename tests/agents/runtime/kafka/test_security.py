@@ -118,7 +118,7 @@ def test_a_worker_says_once_that_its_password_is_wrong_and_never_shows_it(site, 
 )
 def test_publish_names_the_mistake(ways, mistake, cause, caplog, monkeypatch):
     monkeypatch.setattr(sending, "TIMEOUT_S", 0)
-    monkeypatch.setattr("agents.runtime.kafka.security._REPEAT_AFTER_S", 0)
+    monkeypatch.setattr("agents.runtime.kafka.library_log._REPEAT_AFTER_S", 0)
     caplog.set_level(logging.DEBUG)
     env = {f"BELFRY_KAFKA__{name.upper()}": value for name, value in ways[mistake].items()}
     result = CliRunner().invoke(main, ["publish", "engagement", "-"], as_csv(like()), env)
