@@ -13,7 +13,7 @@ of HeldLetters if Kafka refuses it, and comes back through Replays.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, get_args
+from typing import TYPE_CHECKING, Any, get_args
 
 from agents.aggregation.agent import Aggregate
 from agents.channels import provider_channels
@@ -42,6 +42,11 @@ from schemas.providers import CommonSettings
 from schemas.settings import Settings
 from schemas.topics import ADDRESS_CHANGES, ADDRESS_NEWS, USER_UPDATES, repartition_topic_of
 
+if TYPE_CHECKING:  # Commands that run no worker need not load Faust.
+    from faust import App, ChannelT, StreamT
+
+    from agents.runtime.scheduler import Slice
+
 # The topics that an opt-out passes through, in order. Bulk work waits until they have been read.
 _CONSENT_TOPICS = (USER_UPDATES, repartition_topic_of(USER_UPDATES), ADDRESS_CHANGES, ADDRESS_NEWS)
 
@@ -58,8 +63,8 @@ class Topology:
         """Each of `on_erased` drops what it holds in memory of a user who has been erased."""
         faults = Faults()
         self.controls = controls = Controls(settings.http.secret, faults)
-        self.group = group = GroupView(controls, faults)
-        group.watched = _CONSENT_TOPICS if settings.delivery.enabled else ()
+        watched = _CONSENT_TOPICS if settings.delivery.enabled else ()
+        self.group = group = GroupView(controls, faults, watched)
         self.metrics = Metrics()
         dispatchers = (
             ProviderDispatcher(
@@ -115,3 +120,12 @@ class Topology:
             ]
         self.replays = Replays(dependencies, agents)
         self.agents = [*agents, self.replays]
+
+    def declare(self, app: App, input_of: Callable[[Agent[Any]], ChannelT[Slice]]) -> None:
+        """Make each agent a Faust agent, named after the topic that it reads."""
+        for agent in self.agents:
+
+            @app.agent(input_of(agent), name=agent.source.name)
+            async def consume(stream: StreamT[Slice]) -> None:
+                async for piece in stream:
+                    piece.process()

@@ -5,13 +5,14 @@ import errno
 import socket
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
+from functools import partial
 from typing import Any, cast
 
 import uvloop
 
 from agents.delivery.receipt_writer import ReceiptWriter
 from agents.providers.sandbox import Sandbox
-from agents.runtime.app import RuntimeService, Worker, create_app
+from agents.runtime.app import RuntimeService, Worker, create_app, input_channel
 from agents.runtime.kafka.publisher import Publisher
 from agents.runtime.memory import tune_for_batches
 from agents.runtime.open_files import raise_open_file_limit
@@ -81,7 +82,8 @@ async def _serve(settings: Settings, companions: tuple[Companion, ...], local: b
         cleanup.push_async_callback(receipt_writer.drain, longest_ms / 1000 + _REPORTING_S)
 
         service = RuntimeService(runtime)
-        app = create_app(settings, runtime, service, handler_args=connection_options(settings.http))
+        app = create_app(settings, service, handler_args=connection_options(settings.http))
+        agents.declare(app, partial(input_channel, app, runtime))
         add_routes(cast(Any, app.web).web_app, all_routes(settings, local=local), services)
         worker = Worker(app)
         await worker.start()

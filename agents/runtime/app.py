@@ -6,7 +6,8 @@ recover and assign in ways that lose or repeat work.
 
 import asyncio
 import logging
-from collections.abc import Iterable
+from collections.abc import AsyncIterator, Iterable
+from functools import cached_property
 from pathlib import Path
 from typing import Any, cast
 
@@ -16,6 +17,7 @@ from mode import Service, ServiceT
 
 from agents.runtime.agent import Agent
 from agents.runtime.runtime import Runtime
+from agents.runtime.scheduler import Slice
 from schemas.settings import Settings
 
 
@@ -54,9 +56,7 @@ class Worker(faust.Worker):
         await self._finished.wait()
 
 
-def create_app(
-    settings: Settings, runtime: Runtime, service: RuntimeService, **web: Any
-) -> faust.App:
+def create_app(settings: Settings, service: RuntimeService, **web: Any) -> faust.App:
     class Boot(BootStrategy):
         def server(self) -> Iterable[ServiceT]:
             # They stop in reverse, so the web server can forward requests during the handover.
@@ -87,24 +87,18 @@ def create_app(
     server = cast(Any, app.web)
     _ = server.cors  # Sets it up now, so that its hook is there to remove.
     server.web_app.on_response_prepare.clear()
-    for agent in runtime.supervisor.agents:
-        _add_agent(app, runtime, agent)
     return app
 
 
-def _add_agent(app: faust.App, runtime: Runtime, agent: Agent[Any]) -> None:
-    wakeup = runtime.supervisor.wakeups[agent]
+def input_channel(app: faust.App, runtime: Runtime, agent: Agent[Any]) -> faust.Channel[Slice]:
+    """The agent's topic and timers as a Faust channel, which yields them a slice at a time."""
 
-    class Turns(faust.Channel[Agent[Any]]):
-        """Has an event whenever one of the agent's partitions has records or timers waiting."""
+    class Input(faust.Channel[Slice]):
+        @cached_property
+        def _slices(self) -> AsyncIterator[Slice]:  # Each stream has a copy of the channel.
+            return runtime.supervisor.slices(agent)
 
         async def __anext__(self) -> Any:
-            await wakeup.wait()
-            wakeup.clear()
-            return agent
+            return await anext(self._slices)
 
-    async def work(turns: Any) -> None:
-        async for whose in turns:
-            await runtime.supervisor.take_turn(whose)
-
-    app.agent(Turns(app), name=agent.source.name)(work)
+    return Input(app)

@@ -22,12 +22,14 @@ class GlobalTable(Protocol):
 class GroupView:
     """The runtime keeps this current. On the simulator, nothing is ever behind."""
 
-    def __init__(self, global_table: GlobalTable, faults: Faults) -> None:
+    def __init__(
+        self, global_table: GlobalTable, faults: Faults, watched: Sequence[Topic] = ()
+    ) -> None:
         self.global_table = global_table
         self.has_global_table = False
         """Whether the global table has been read to its end at least once."""
         self.faults = faults
-        self.watched: Sequence[Topic] = ()
+        self.watched = watched
         """Inputs that `has_settled` vouches for, in the order that a record passes through them."""
         self.share = 1.0
         """The fraction of all partitions that this worker owns, and so of any shared rate limit."""

@@ -1,14 +1,26 @@
 """A task, and the cursors that feed it from Kafka."""
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
 from agents.runtime.agent import Lane
 from agents.runtime.batch import NEVER_MS
 from agents.runtime.group_view import GroupView
 from agents.runtime.intake import Origin
 from agents.runtime.kafka.cursor import Cursor
 from agents.runtime.task import Task
+from tables.store import Record
 
 # A bulk agent does not rest for others that are only this far behind.
 _SLACK_MS = 1000
+
+
+class Work(NamedTuple):
+    """What a job has taken for one slice: records of one input, or timers that are due."""
+
+    origin: Origin | None = None
+    records: Sequence[Record] = ()
+    timers: Sequence[bytes] = ()
 
 
 class Job:
@@ -37,10 +49,10 @@ class Job:
     def can_run(self, now_ms: int) -> bool:
         return self._allowance(now_ms) is not None
 
-    def step(self, now_ms: int) -> bool:
-        """Run one slice. False if none of its work may run yet."""
+    def take(self, now_ms: int) -> Work | None:
+        """None if none of its work may run yet. Nothing may be committed before `run` is called."""
         if not (allowance := self._allowance(now_ms)):
-            return False
+            return None
         capacity, horizon_ms = allowance
         task, due_by_ms = self.task, min(now_ms, horizon_ms)
         task.partition.informed_ms = self.informed_ms
@@ -48,11 +60,17 @@ class Job:
         ready = [origin for origin, cursor in self.inputs.items() if cursor.has_any(horizon_ms)]
         self._timers_first = not self._timers_first
         if task.next_due_ms <= due_by_ms and (self._timers_first or not ready):
-            task.fire_timers(now_ms, capacity, due_by_ms)
-        elif ready:
-            cursor = self.inputs[ready[0]] = self.inputs.pop(ready[0])
-            cursor.put_back(task.consume(ready[0], cursor.take(capacity, horizon_ms), now_ms))
-        return True
+            return Work(timers=task.take_timers(now_ms, capacity, due_by_ms))
+        if not ready:
+            return Work()
+        cursor = self.inputs[ready[0]] = self.inputs.pop(ready[0])
+        return Work(ready[0], cursor.take(capacity, horizon_ms))
+
+    def run(self, work: Work, now_ms: int) -> None:
+        if work.origin:
+            self.inputs[work.origin].put_back(self.task.consume(work.origin, work.records, now_ms))
+        else:
+            self.task.fire(work.timers, now_ms)
 
     def _allowance(self, now_ms: int) -> tuple[int, int] | None:
         """How many records or timers the agent may be given now, and how new they may be."""

@@ -9,14 +9,14 @@ up to a limit, before the next.
 
 import asyncio
 from collections import defaultdict
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from math import inf
 from time import monotonic
 from typing import Any
 
 from agents.runtime.agent import Agent, Lane
-from agents.runtime.job import Job
+from agents.runtime.job import Job, Work
 from schemas.times import now_ms
 
 _TURN_S = 0.015
@@ -29,6 +29,29 @@ _COMMIT_BYTES = 16 << 20
 _TIMER_TICK_S, _BLOCKED_TICK_S = 0.1, 0.005
 # A fetch or a request needs several passes of the loop to get from its socket to its handler.
 _PASSES_BETWEEN_SLICES = 12
+
+
+class Slice:
+    """An item of an agent's stream: one partition's next records, or its timers that are due.
+
+    The scheduler's lock is held until the stream is asked for its next item, so `process` must be
+    called before that. Otherwise the session ends, and the next one offers the same input again.
+    """
+
+    def __init__(self, scheduler: Scheduler, job: Job, work: Work) -> None:
+        self.partition = job.task.partition.number
+        self.records, self.timers = work.records, work.timers
+        self.error: Exception | None = ConnectionError("an agent did not process its slice")
+        self._scheduler, self._job, self._work = scheduler, job, work
+
+    def process(self) -> None:
+        """Decode the records, and call the agent's `on_records` or `on_timers`."""
+        self.error = None
+        try:
+            if not self._scheduler.closed:
+                self._job.run(self._work, now_ms())
+        except Exception as error:  # noqa: BLE001 - Faust would restart the agent and go on.
+            self.error = error
 
 
 class Scheduler:
@@ -53,23 +76,33 @@ class Scheduler:
             self._ready[job.task.agent][job] = None
             self._wakeups[job.task.agent].set()
 
-    async def take_turn(self, agent: Agent[Any]) -> None:
+    async def take_turn(self, agent: Agent[Any]) -> AsyncGenerator[Slice]:
+        """The agent's slices, from its partitions in rotation, for as long as one turn lasts."""
         async with self.turn(agent):
             ready, until = self._ready[agent], monotonic() + _TURN_S
             while ready and not self.closed and monotonic() < until:
                 job = next(iter(ready))
                 del ready[job]
-                bytes_before = job.task.partition.uncommitted_bytes
-                if job.step(now_ms()):
-                    # Only offsets have moved if it read nothing but markers.
-                    lane = agent.lane if job.task.partition.dirty else Lane.BULK
-                    self._bytes += job.task.partition.uncommitted_bytes - bytes_before
-                    is_full = self._bytes > _COMMIT_BYTES
-                    self.work_done(0 if is_full else agent.linger_s or _LINGER_S[lane])
-                    self.offer(job)
-                else:
+                partition = job.task.partition
+                bytes_before = partition.uncommitted_bytes
+                if (work := job.take(now_ms())) is None:
                     self._blocked[job] = None
                     self._any_blocked.set()
+                    continue
+                if work.records or work.timers:
+                    piece = Slice(self, job, work)
+                    try:
+                        yield piece
+                    finally:
+                        self.closed |= bool(piece.error)  # Before the lock lets a commit in.
+                    if piece.error:
+                        raise piece.error
+                # Only offsets have moved if it read nothing but markers.
+                lane = agent.lane if partition.dirty else Lane.BULK
+                self._bytes += partition.uncommitted_bytes - bytes_before
+                is_full = self._bytes > _COMMIT_BYTES
+                self.work_done(0 if is_full else agent.linger_s or _LINGER_S[lane])
+                self.offer(job)
             if ready and not self.closed:
                 self._wakeups[agent].set()
 

@@ -108,7 +108,7 @@ class Simulator:
         for task in self._tasks:
             is_due = task.next_due_ms <= self.now_ms and task.restored
             if is_due and (capacity := task.capacity(self.now_ms)):
-                task.fire_timers(self.now_ms, capacity, self.now_ms)
+                task.fire(task.take_timers(self.now_ms, capacity, self.now_ms), self.now_ms)
                 return task
         return None
 

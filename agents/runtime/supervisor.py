@@ -2,8 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Sequence
-from contextlib import closing, suppress
+from collections.abc import AsyncGenerator, Callable, Sequence
+from contextlib import aclosing, closing, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -31,6 +31,7 @@ from agents.runtime.kafka.errors import (
 from agents.runtime.kafka.membership import Generation, Membership
 from agents.runtime.layout import Layout
 from agents.runtime.open_files import files_for_tables
+from agents.runtime.scheduler import Slice
 from agents.runtime.session import Session, WorkerResources
 from agents.runtime.settings_digest import shared_settings
 from agents.runtime.topic_holds import TopicHolds
@@ -55,6 +56,7 @@ class Supervisor:
         group: GroupView,
         url: str,
         connect: Connect | None = None,
+        directory: StateDirectory | None = None,
         open_disk: Callable[..., Disk] = Disk,
     ) -> None:
         """A test may give a broker and a disk of its own."""
@@ -66,7 +68,7 @@ class Supervisor:
         self.wakeups = {agent: asyncio.Event() for agent in agents}
         self.session: Session | None = None
         self._settings = settings
-        self._directory = StateDirectory(Path(settings.data_dir) / "state")
+        self._directory = directory or StateDirectory(Path(settings.data_dir) / "state")
         self._transactional_id = f"{settings.kafka.group}-{self._directory.worker_id}"
         self.resources: WorkerResources | None = None
         self.membership: Membership | None = None
@@ -108,12 +110,18 @@ class Supervisor:
                 sessions.cancel()
                 await asyncio.wait([sessions])
 
-    async def take_turn(self, agent: Agent[Any]) -> None:
-        if session := self.session:
-            try:
-                await session.scheduler.take_turn(agent)
-            except Exception as error:  # noqa: BLE001 - Faust would restart the agent and go on.
-                session.fail(error)
+    async def slices(self, agent: Agent[Any]) -> AsyncGenerator[Slice]:
+        """The agent's input, through one session after another."""
+        wakeup = self.wakeups[agent]
+        while await wakeup.wait():
+            wakeup.clear()
+            if session := self.session:
+                try:
+                    async with aclosing(session.scheduler.take_turn(agent)) as turn:
+                        async for piece in turn:
+                            yield piece
+                except Exception as error:  # noqa: BLE001 - what it calls for is decided below.
+                    session.fail(error)
 
     def gauges(self) -> Gauges:
         return measure(self.session, self._commits, self._recoveries, now_ms())

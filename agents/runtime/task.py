@@ -50,6 +50,7 @@ class Task:
         self._failures = FailureRate()
         self._slice_size = agent.batch_size
         self._restored = False
+        self._taken_from_ms = 0
 
     @property
     def restored(self) -> bool:
@@ -74,17 +75,22 @@ class Task:
         """Returns the records that it did not get to, which must be offered again."""
         return self._run(partial(self._intake.feed, origin), origin, records, now_ms)
 
-    def fire_timers(self, now_ms: int, limit: int, due_by_ms: int) -> None:
-        timers, first_due_ms = self.agent.timers, self.next_due_ms
-        assert timers
+    def take_timers(self, now_ms: int, limit: int, due_by_ms: int) -> list[bytes]:
+        """Remove the keys that are due, which must then be given to `fire`."""
+        assert self.agent.timers
+        self._taken_from_ms = self.next_due_ms
         try:
-            keys = self.partition.take_due(timers, due_by_ms, limit)
+            return self.partition.take_due(self.agent.timers, due_by_ms, limit)
         except Unavailable as error:
-            return self._pause(str(error), now_ms, _BLOCKED_RETRY_MS)
+            self._pause(str(error), now_ms, _BLOCKED_RETRY_MS)
+            return []
+
+    def fire(self, keys: Sequence[bytes], now_ms: int) -> None:
+        timers = self.agent.timers
+        assert timers
         origin = Origin(timers.table.changelog, self.partition.number)
         if left := self._run(self._wake, origin, keys, now_ms):
-            self.partition.put_back(timers, first_due_ms, list(left))
-        return None
+            self.partition.put_back(timers, self._taken_from_ms, list(left))
 
     def _run[T: (Record, bytes)](
         self,
