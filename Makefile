@@ -9,6 +9,7 @@ run: $(INSTALLED)
 
 test: $(INSTALLED)
 	$(BIN)/pytest --numprocesses 3 --dist loadfile
+	$(BIN)/python -m tests.simulation 1 200
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -102,7 +102,7 @@ class Overlay:
         if not changed:
             return self._base.get_many(keys)
         found = self._base.get_many([key for key in keys if key not in changed])
-        for key in changed:
+        for key in filter(changed.__contains__, keys):  # A set's order differs between runs.
             if value := changes[key]:
                 found[key] = value
         return found

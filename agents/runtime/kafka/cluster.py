@@ -133,7 +133,7 @@ class GroupClient(Protocol):
         """Stay in the group until an error, or until cancelled. Then call `leave`."""
 
     def rejoin(self) -> None:
-        """Start a rebalance."""
+        """Join again, which starts a rebalance if the member's metadata has changed."""
 
     async def leave(self) -> None: ...
 
