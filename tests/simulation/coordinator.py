@@ -79,7 +79,8 @@ class Coordinator:
         while self._syncing:
             self._syncing.popitem()[1].set_exception(Refused(REBALANCE_IN_PROGRESS, "the group"))
         if self._joining and self._joining.keys() == self._expiries.keys():
-            joined, self._joining, self._is_rebalancing = self._joining, {}, False
+            joined = {member: self._joining[member] for member in self._expiries}  # Oldest first.
+            self._joining, self._is_rebalancing = {}, False
             self.generation += 1
             metadata = {member_id: each[0] for member_id, each in joined.items()}
             self._followers = dict(list(metadata.items())[1:])
