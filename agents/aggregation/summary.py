@@ -7,6 +7,7 @@ from typing import Protocol
 from msgspec import Raw
 
 from agents.aggregation.windows import RECENT_ACTORS
+from agents.templates.characters import display_name
 from schemas.engagement import Aggregated, Params, Reason, Window, aggregation_key
 from schemas.times import rfc3339
 from tables.groups import Group, Person, decode_person
@@ -69,16 +70,20 @@ def _names(group: Group, members: Members) -> tuple[str | None, list[str], dict[
         # Most outputs: so few people that all are shown.
         shown, recent = {}, []
         for actor_id in reversed(group.recent):
-            if name := decode_person(group.people[actor_id]).name:
+            if name := display_name(decode_person(group.people[actor_id]).name):
                 shown[actor_id] = name
                 recent.append(name)
         return shown.get(next(iter(group.people))), recent, shown
     latest: dict[str, str | None] = {}
     for actor_id in reversed(group.recent):
         if (person := members.find(group, actor_id)) and person.live:
-            latest[actor_id] = person.name
+            latest[actor_id] = display_name(person.name)
     wanted = group.count if group.count < RECENT_ACTORS else RECENT_ACTORS
-    counted = ((actor_id, each.name) for actor_id, each in members.everyone(group) if each.live)
+    counted = (
+        (actor_id, display_name(each.name))
+        for actor_id, each in members.everyone(group)
+        if each.live
+    )
     earliest = list(islice(counted, 1 if len(latest) == wanted else 2 * RECENT_ACTORS))
     stand_ins = [each for each in reversed(earliest) if each[0] not in latest]
     latest.update(stand_ins[: wanted - len(latest)])

@@ -97,6 +97,8 @@ def _section_faults(
             yield TemplateFault(problem, f"{path}.{name}")
         try:
             texts[name] = compiled.text(tag, home, name, source)
+            if hidden := texts[name].fault:
+                yield hidden
             if name == "url":
                 links.check_scheme(texts[name].fixed)
         except TemplateFault as fault:

@@ -1,15 +1,13 @@
 """Keeps content within its channel's limit."""
 
-import unicodedata
 from bisect import bisect_right
 
 import msgspec
 
 from agents.channels import Channel
+from agents.templates.characters import shorten
 from agents.templates.scope import RenderError
 from schemas.content import Content
-
-_JOINER = "\u200d"
 
 
 def excess(channel: Channel, content: Content) -> str | None:
@@ -35,15 +33,3 @@ def fit(channel: Channel, content: Content) -> Content:
     if not longest:
         raise RenderError(f"{problem}, and a shorter body would not help")
     return msgspec.structs.replace(content, body=shorten(content.body, longest))
-
-
-def shorten(text: str, length: int) -> str:
-    """At most `length` characters and an ellipsis, with no accent or joined emoji cut in two."""
-    while length and (_continues(text[length]) or text[length - 1] == _JOINER):
-        length -= 1
-    return text[:length].rstrip() + "…"
-
-
-def _continues(character: str) -> bool:
-    is_skin_tone = "\U0001f3fb" <= character <= "\U0001f3ff"
-    return character == _JOINER or is_skin_tone or unicodedata.category(character)[0] == "M"

@@ -45,6 +45,8 @@ class Variables:
             if type(value) not in _TYPES[kind] or (
                 type(value) is float and not math.isfinite(value)
             ):
+                if kind == "object" and value == []:  # As PHP writes an empty one.
+                    continue
                 raise _wrong_type(name, kind)
             if kind in ("list", "object"):
                 check_nesting(value, f"variables.{name}")

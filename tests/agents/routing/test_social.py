@@ -59,6 +59,23 @@ def test_news_alerts_again_once_the_row_has_been_read(world):
     assert (loudness(world), world.inbox()["unread"]) == (["alert", "alert"], 1)
 
 
+@pytest.mark.parametrize(
+    ("name", "alone", "among_others"),
+    [
+        ("Sam\u202e", "Sam", "Sam and 4 others"),
+        (" Sam\r\nLee\u200f", "Sam Lee", "Sam Lee and 4 others"),
+        ("   ", "Someone", "Ed and 4 others"),
+        ("\u3164\u200b", "Someone", "Ed and 4 others"),
+    ],
+)
+def test_a_name_cannot_break_the_sentence_or_leave_it_no_subject(world, name, alone, among_others):
+    world.engage("sam", actor_name=name)
+    assert texts(world) == [f"{alone} liked your post"]
+    world.engage("ben", "cy", "di", "ed")
+    world.advance("15m")
+    assert texts(world) == [f"{among_others} liked your post"]
+
+
 def test_a_comment_alerts_even_on_an_unread_row(world):
     world.engage("ana", "ben", event_type="comment")
     world.advance("15m")

@@ -50,12 +50,19 @@ def test_content_may_exist_for_a_channel_that_is_not_listed():
         ({"i": True}, "variables.i: must be an integer"),
         ({"i": "5"}, "variables.i: must be an integer"),
         ({"n": float("nan")}, "variables.n: must be a number"),
-        ({"o": []}, "variables.o: must be an object"),
+        ({"o": [1]}, "variables.o: must be an object"),
     ],
 )
 def test_variables_are_held_to_their_types(typed, change, message):
     typed.check_variables(GOOD | {"o": None, "undeclared": 1})
     assert str(fault(typed.check_variables, GOOD | change)) == message
+
+
+def test_phps_empty_map_is_an_empty_object():
+    source = "{{ o.name | default('none') }}{% for key in o %}{{ key }}{% endfor %}"
+    compiled = build({"en": {"sms": {"body": source}}}, variables={"o": "object"})
+    compiled.check_variables({"o": []})
+    assert compiled.render("sms", {"o": []}, "en", "UTC", "en").body == "none"
 
 
 def test_cells_take_their_declared_types(typed):
@@ -77,3 +84,9 @@ def test_a_digest_lists_its_messages_with_their_optional_variables():
     compiled.check_variables(items[-1])
     values = items[-1] | {"digest": {"count": 3, "items": items}}
     assert compiled.render("sms", values, "en", "UTC", "en").body == "3: Ana! Ben Cy"
+
+
+def test_css_does_not_hide_a_fault_from_a_new_template():
+    html = "<style>@media print{#hero{top:0}}</style>{{ nmae }}{# note #}"
+    found = fault(build, {"en": {"email": {"subject": "Hi", "body": "Hi", "html": html}}})
+    assert "nmae is not a declared variable" in found.problem
