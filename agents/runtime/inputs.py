@@ -46,15 +46,12 @@ class Inputs:
         cluster, tps = self._cluster, list(wanted)
         if not tps:
             return {}
-        progress = await checkpoints.load_progress(cluster, self._settings, tps, stable=True)
-        unread = {tp.partition % self._partitions for tp in tps}
-        for tp, (offset, checkpoint) in progress.items():
-            if checkpoint:
-                checkpoints.check_partitions(checkpoint.partitions, self._partitions)
-            if checkpoint or offset >= 0:
-                unread.discard(tp.partition % self._partitions)
+        progress, unread = await self._load_progress(tps)
         if unread and await has_state(unread):
-            raise BelfryError(_no_offsets(self._settings.kafka.group))
+            # Unless this worker has been deposed, and the new owner has just written both.
+            if (await self._load_progress(tps))[1] == unread:
+                raise BelfryError(_no_offsets(self._settings.kafka.group))
+            raise TopicsChanged("another worker has begun on these partitions")
         epochs = {
             tp: checkpoint.leader_epoch
             for tp, (_, checkpoint) in progress.items()
@@ -84,6 +81,19 @@ class Inputs:
         for topic, sentences in problems.items():
             faults.report("records_skipped", topic, " ".join(sentences), for_s=EVENT_S)
         return cursors
+
+    async def _load_progress(
+        self, tps: list[TopicPartition]
+    ) -> tuple[dict[TopicPartition, checkpoints.Progress], set[int]]:
+        """Also returns the partition numbers for which no offset was ever committed."""
+        progress = await checkpoints.load_progress(self._cluster, self._settings, tps, stable=True)
+        unread = {tp.partition % self._partitions for tp in tps}
+        for tp, (offset, checkpoint) in progress.items():
+            if checkpoint:
+                checkpoints.check_partitions(checkpoint.partitions, self._partitions)
+            if checkpoint or offset >= 0:
+                unread.discard(tp.partition % self._partitions)
+        return progress, unread
 
     def uncommitted(self, worked_on: Iterable[int]) -> dict[Cursor, Checkpoint]:
         """The cursors that have moved, and one for each of these partition numbers."""
