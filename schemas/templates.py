@@ -64,6 +64,7 @@ class Template(Struct, frozen=True, omit_defaults=True):
     digest: Duration | None = None
     required: bool = False
     sensitive: bool = False
+    digest_key: Annotated[str, Meta(min_length=1, max_length=128)] | None = None
 
 
 class TemplateFault(Invalid):
@@ -121,6 +122,8 @@ def _contradictions(template: Template) -> Iterator[TemplateFault]:
         yield TemplateFault("overrides opt-outs, so is for transactional templates", "required")
     if template.fallback_after and not template.fallback:
         yield TemplateFault("needs fallback = true", "fallback_after")
+    if template.digest_key and not template.digest:
+        yield TemplateFault('needs digest, as in digest = "10m"', "digest_key")
     for name in ("ttl", "digest", "fallback_after"):
         if (getattr(template, name) or 0) > _MAX_DURATION:
             yield TemplateFault(f"is over the limit of {_MAX_DURATION}", name)

@@ -20,9 +20,31 @@ _MAX_ITEM_BYTES = 256 * 1024
 def key(
     user_key: bytes, about: NotificationMeta, template: Template, to: Recipient | None
 ) -> bytes:
-    """A summary goes to its newest member's address and under its rules, so these must agree."""
+    """Notifications with the same key share a digest.
+
+    A summary is written by its newest member's template, and goes to that one's address and under
+    its rules. So these must agree, unless a `digest_key` says that the templates go together.
+    """
+    subject = ("key", template.digest_key) if template.digest_key else ("id", about.template_id)
+    return _key(user_key, subject, about, template, to)
+
+
+def key_by_category(
+    user_key: bytes, about: NotificationMeta, template: Template, to: Recipient | None
+) -> bytes:
+    """Where format 1 stored a digest. One may wait for a year, and may mix several templates."""
+    return _key(user_key, about.category, about, template, to)
+
+
+def _key(
+    user_key: bytes,
+    subject: object,
+    about: NotificationMeta,
+    template: Template,
+    to: Recipient | None,
+) -> bytes:
     addresses = (to.email, to.phone) if to else (None, None)
-    kind = (about.priority, about.category, template.required, template.sensitive, addresses)
+    kind = (about.priority, subject, template.required, template.sensitive, addresses)
     return user_key + xxh3_128_digest(pack(kind))
 
 

@@ -4,18 +4,24 @@ Invariant: each id in a digest's `members` is a pending notification at the stag
 timer of its own. The first timer to fire at the digest's `due_ms` flushes them all.
 """
 
-from agents.routing import digest_rules
+from collections import defaultdict
+
+from agents.routing import digest_rules, policy
 from agents.routing.notification import Notification, defer, end, reopen
 from agents.templates import RenderError
 from agents.unit_of_work import UnitOfWork
 from schemas.ids import id_key
 from tables.notifications import DIGESTS, PENDING, Digest, PendingNotification
+from tables.users import NOBODY
 
 
 def join(uow: UnitOfWork, notification: Notification, length_ms: int) -> None:
-    batch, pending = uow.batch, notification.pending
-    key = _key(uow, notification)
-    digest = batch.get(DIGESTS, key) or Digest(uow.now_ms + length_ms, 0, [])
+    batch, pending, own_key = uow.batch, notification.pending, _key(uow, notification)
+    stored = _stored(uow, notification).items()
+    key, digest = next(
+        ((k, each) for k, each in stored if k == own_key or _holds_only(uow, each, own_key)),
+        (own_key, Digest(uow.now_ms + length_ms, 0, [])),
+    )
     digest.count += 1
     digest.members.append(pending.about.id)
     if len(digest.members) > digest_rules.MAX_ITEMS and (
@@ -27,34 +33,50 @@ def join(uow: UnitOfWork, notification: Notification, length_ms: int) -> None:
 
 
 def leave(uow: UnitOfWork, pending: PendingNotification) -> None:
-    key = _key(uow, reopen(uow, pending))
-    digest = uow.batch.get(DIGESTS, key)
-    if digest and pending.about.id in digest.members:
-        digest.members.remove(pending.about.id)
-        digest.count -= 1
-        if digest.members:
-            uow.batch.put(DIGESTS, key, digest)
-        else:
-            uow.batch.delete(DIGESTS, key)
+    for key, digest in _stored(uow, reopen(uow, pending)).items():
+        if pending.about.id in digest.members:
+            digest.members.remove(pending.about.id)
+            digest.count -= 1
+            if digest.members:
+                uow.batch.put(DIGESTS, key, digest)
+            else:
+                uow.batch.delete(DIGESTS, key)
 
 
 def flush(uow: UnitOfWork, pending: PendingNotification) -> list[Notification]:
     """Called when a member's timer fires. Returns the notifications that are to be routed now."""
-    key = _key(uow, notification := reopen(uow, pending))
-    digest = uow.batch.get(DIGESTS, key)
-    if not digest or digest.due_ms > uow.now_ms:  # This one has expired before the others.
-        leave(uow, pending)
-        return [notification]
-    uow.batch.delete(DIGESTS, key)
-    stored = uow.batch.load(PENDING, map(id_key, digest.members))
-    members = [reopen(uow, stored[id_key(each)]) for each in digest.members]
-    stopped = [each for each in members if _is_stopped(uow, each.pending)]
-    members = [each for each in members if each not in stopped]
-    return stopped + (_summarise(uow, members, digest.count - len(stopped)) if members else [])
+    notification = reopen(uow, pending)
+    for key, digest in _stored(uow, notification).items():
+        if pending.about.id in digest.members and digest.due_ms <= uow.now_ms:
+            uow.batch.delete(DIGESTS, key)
+            return _release(uow, digest)
+    leave(uow, pending)  # It has expired before the others.
+    return [notification]
 
 
-def _is_stopped(uow: UnitOfWork, pending: PendingNotification) -> bool:
-    return 0 < pending.expires_ms <= uow.now_ms or uow.controls.cancels(pending.about)
+def _release(uow: UnitOfWork, digest: Digest) -> list[Notification]:
+    """One summary for each key among the members. Those that must not go are left to the policy."""
+    released, by_key = [], defaultdict[bytes, list[Notification]](list)
+    for member in _members(uow, digest):
+        if _is_stopped(uow, member):
+            released.append(member)
+        else:
+            by_key[_key(uow, member)].append(member)
+    # Those that were too many to keep came first, so they are counted with the oldest.
+    dropped = digest.count - len(digest.members)
+    for members in by_key.values():
+        released += _summarise(uow, members, len(members) + dropped)
+        dropped = 0
+    return released
+
+
+def _is_stopped(uow: UnitOfWork, member: Notification) -> bool:
+    """Members may differ in category, so a summary must not show one that is no longer wanted."""
+    pending, about = member.pending, member.pending.about
+    if 0 < pending.expires_ms <= uow.now_ms or uow.controls.cancels(about):
+        return True
+    user = uow.user(about.user_id) or NOBODY
+    return bool(policy.opt_out(about, member.request, member.template.template, user))
 
 
 def _summarise(uow: UnitOfWork, members: list[Notification], count: int) -> list[Notification]:
@@ -90,3 +112,20 @@ def _renders(uow: UnitOfWork, notification: Notification, variables: dict[str, o
 def _key(uow: UnitOfWork, notification: Notification) -> bytes:
     about, template = notification.pending.about, notification.template.template
     return digest_rules.key(uow.user_key(about.user_id), about, template, notification.request.to)
+
+
+def _stored(uow: UnitOfWork, notification: Notification) -> dict[bytes, Digest]:
+    """The digests that it could be a member of."""
+    about, template = notification.pending.about, notification.template.template
+    arguments = uow.user_key(about.user_id), about, template, notification.request.to
+    keys = digest_rules.key(*arguments), digest_rules.key_by_category(*arguments)
+    return uow.batch.load(DIGESTS, keys)
+
+
+def _members(uow: UnitOfWork, digest: Digest) -> list[Notification]:
+    stored = uow.batch.load(PENDING, map(id_key, digest.members))
+    return [reopen(uow, stored[id_key(each)]) for each in digest.members]
+
+
+def _holds_only(uow: UnitOfWork, digest: Digest, key: bytes) -> bool:
+    return all(_key(uow, member) == key for member in _members(uow, digest))

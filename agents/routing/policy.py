@@ -10,6 +10,7 @@ from agents.delivery import retry
 from agents.routing import hours
 from agents.routing.recipients import is_direct
 from agents.users import consent, profiles
+from schemas.deliveries import NotificationMeta
 from schemas.requests import Request
 from schemas.settings import DeliverySettings
 from schemas.status import Status, Why
@@ -66,9 +67,7 @@ def decide(
     if is_paused:
         waited_ms = now_ms - about.submitted_ms
         return Defer(now_ms + retry.recheck_ms(about.priority, waited_ms, chance), "paused")
-    if (why := consent.opt_out(user, about)) and not consent.overrides_opt_outs(
-        about, required=template.required, direct=is_direct(request.to)
-    ):
+    if why := opt_out(about, request, template, user):
         return End("suppressed", why)
     if user.quiet and about.priority != "transactional":
         zone = profiles.zone_of(user) or settings.default_timezone
@@ -78,6 +77,18 @@ def decide(
     if template.digest and not pending.digested:
         return JoinDigest(template.digest)
     return None
+
+
+def opt_out(
+    about: NotificationMeta, request: Request, template: Template, user: User
+) -> Why | None:
+    """The user's opt-out from its category or class, unless it is exempt from that."""
+    why = consent.opt_out(user, about)
+    if why and consent.overrides_opt_outs(
+        about, required=template.required, direct=is_direct(request.to)
+    ):
+        return None
+    return why
 
 
 def take_turn(

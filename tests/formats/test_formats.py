@@ -215,6 +215,14 @@ def test_what_was_waiting_is_sent(recording, resumed):
     assert resumed.unfinished() == []
 
 
+def test_a_waiting_digest_takes_in_later_messages(recording, resumed):
+    third = resumed.submit(userId="ana", templateId="summary", variables={"text": "third"})
+    resumed.advance("30m")
+
+    assert bodies(resumed.providers["email"]) == ["email third"]
+    assert resumed.statuses(notificationId=recording.known["digest"], detail=third)
+
+
 def test_keys_history_and_suppressions_are_remembered(recording, resumed):
     order = {"templateId": "order", "variables": {"text": "scheduled"}}
     assert resumed.submit(userId="ana", **order, **story.SCHEDULED) == recording.known["scheduled"]

@@ -39,6 +39,7 @@ def test_the_version_follows_the_content_and_not_its_spelling():
         ({"priority": "social", "category": "Security"}, "priority: must be transactional"),
         ({"priority": "marketing", "category": "news", "required": True}, "required: overrides"),
         ({"fallback": False, "fallback_after": "1m"}, "fallback_after: needs fallback"),
+        ({"digest_key": "news"}, "digest_key: needs digest"),
         ({"fallback": "yes"}, "fallback: expected `bool`"),
         ({"ttl": 300}, "ttl: 300 is not a duration"),
         ({"digest": "9999d"}, "digest: is over the limit of 365d"),

@@ -1,5 +1,6 @@
 import pytest
 
+from agents.routing import digest_rules
 from agents.routing.digest_rules import MAX_ITEMS
 from tests.support.scenes import Scene, bodies, template
 
@@ -63,10 +64,12 @@ def test_messages_for_different_addresses_are_not_mixed(world):
 
 @pytest.mark.parametrize(
     "other",
-    [{"category": "tips"}, {"priority": "marketing"}, {"sensitive": True}, {"required": True}],
+    [{"digest_key": "tips"}, {"priority": "marketing"}, {"sensitive": True}, {"required": True}],
 )
 def test_messages_under_different_rules_are_not_mixed(world, other):
-    world.template("other", template("email", SUMMARY, digest="10m", **other))
+    shared = {"digest": "10m", "digest_key": "news"}
+    world.template("news", template("email", SUMMARY, **shared))
+    world.template("other", template("email", SUMMARY, **shared | other))
     world.send("other", text="a")
     world.send("news", text="b")
     world.advance("10m")
@@ -78,3 +81,50 @@ def test_a_summary_that_cannot_be_rendered_goes_as_single_messages(world):
         world.send("news", text=text * 1000, channels=["sms"])
     world.advance("10m")
     assert [body[:8] for body in bodies(world.sms)] == ["sms 1: a", "sms 1: b"]
+
+
+def chats_and_an_order(world, **options):
+    for name in ("chat", "shipped"):
+        world.template(name, template("email", f"{name} {SUMMARY}", digest="10m", **options))
+    return [*(world.send("chat", text=text) for text in "abc"), world.send("shipped", text="d")]
+
+
+def test_two_templates_of_one_category_have_a_digest_each(world):
+    chats_and_an_order(world)
+    world.advance("10m")
+    assert sorted(bodies(world.email)) == ["email chat 3: a b c", "email shipped 1: d"]
+
+
+def test_templates_that_share_a_digest_key_share_a_digest(world):
+    chats_and_an_order(world, digest_key="activity")
+    world.advance("10m")
+    assert bodies(world.email) == ["email shipped 4: a b c d"]
+
+
+def test_a_new_version_of_a_template_joins_the_digest_of_the_old(world):
+    world.send("news", text="a")
+    world.template("news", template("email", f"new {SUMMARY}", digest="10m"))
+    world.send("news", text="b")
+    world.advance("10m")
+    assert bodies(world.email) == ["email new 2: a b"]
+
+
+@pytest.mark.parametrize(("unwanted", "body"), [("tips", "email 1: b"), ("orders", "email 1: a")])
+def test_a_shared_digest_leaves_out_a_category_that_was_turned_off(world, unwanted, body):
+    for category, text in (("tips", "a"), ("orders", "b")):
+        source = template("email", SUMMARY, digest="10m", digest_key="all", category=category)
+        world.template(category, source)
+        world.send(category, text=text)
+    world.prefer(categories={unwanted: False})
+    world.advance("10m")
+    assert (bodies(world.email), world.unfinished()) == ([body], [])
+
+
+def test_a_mixed_digest_of_format_1_is_split_and_goes_on_time(world, monkeypatch):
+    with monkeypatch.context() as format_1:
+        format_1.setattr(digest_rules, "key", digest_rules.key_by_category)
+        first, *_ = chats_and_an_order(world)
+    world.cancel(first)
+    world.advance("10m")
+    assert sorted(bodies(world.email)) == ["email chat 2: b c", "email shipped 1: d"]
+    assert not world.unfinished()
