@@ -46,6 +46,8 @@ class Person(Stored):
     """Whether they were counted when the round began."""
     folded: int = 0
     """Events that still stood among those too old to be in `actor_events`."""
+    data: bytes | None = None
+    """The JSON of their latest event, for the group to show if its own is taken back."""
 
 
 class Group(Stored):
@@ -83,6 +85,8 @@ class Group(Stored):
     data_by: str | None = None
     late: bool = False
     """All of its latest news reached Kafka too long ago to be worth an alert."""
+    people_have_data: bool = False
+    """Whether it is worth looking among its people when it has no `data` of its own."""
 
 
 class Deletion(Stored):

@@ -205,7 +205,7 @@ class Aggregate(Agent[Engagement]):
             if reason is None:
                 return None
             template = self._policy(group.event_type).template
-            output = summary.notification(group, reason, template, actor_store)
+            output = summary.notification(group, reason, template, actor_store, self._erased)
             if self._erased:  # The sweep may not have reached this group yet.
                 output.data_by = scrub(output.params, output.actors, output.data_by, self._erased)
                 output.reason = reason if output.params.count else Reason.WITHDRAWN

@@ -1,18 +1,20 @@
 """Builds a group's update: its count, and the names of people who are still counted."""
 
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Container, Iterator
+from itertools import chain, islice
 from typing import Protocol
 
 from msgspec import Raw
 
 from agents.aggregation.windows import RECENT_ACTORS
 from agents.templates.characters import display_name
+from agents.users.erasure import erasure_marker
 from schemas.engagement import Aggregated, Params, Reason, Window, aggregation_key
 from schemas.times import rfc3339
 from tables.groups import Group, Person, decode_person
 
 _NULL = Raw(b"null")
+_SEARCHED_FOR_DATA = 200
 
 
 class Members(Protocol):
@@ -20,8 +22,14 @@ class Members(Protocol):
     def everyone(self, group: Group) -> Iterator[tuple[str, Person]]: ...
 
 
-def notification(group: Group, reason: Reason, template: str, members: Members) -> Aggregated:
+def notification(
+    group: Group, reason: Reason, template: str, members: Members, erased: Container[int]
+) -> Aggregated:
+    """`erased` are the markers of people who may still be in the group, until it is swept."""
     first, recent, actors = _names(group, members)
+    data, data_by = group.data, group.data_by
+    if group.people_have_data and (not data_by or (erased and erasure_marker(data_by) in erased)):
+        data, data_by = _other_data(group, members, erased)
     params = Params(
         group.count,
         group.count - 1 if group.count else 0,
@@ -31,7 +39,7 @@ def notification(group: Group, reason: Reason, template: str, members: Members) 
         group.entity_type,
         group.entity_id,
         group.preview,
-        Raw(group.data) if group.data else _NULL,
+        Raw(data) if data else _NULL,
     )
     return Aggregated(
         template,
@@ -41,7 +49,7 @@ def notification(group: Group, reason: Reason, template: str, members: Members) 
         reason,
         params,
         actors,
-        group.data_by,
+        data_by,
     )
 
 
@@ -57,6 +65,18 @@ def window(group: Group, members: Members) -> Window:
         first_event_delivered=group.highest_emitted > 0,
         last_batch_sent_at=rfc3339(group.last_batch_ms) if group.last_batch_ms else None,
     )
+
+
+def _other_data(
+    group: Group, members: Members, erased: Container[int]
+) -> tuple[bytes | None, str | None]:
+    """The data of someone who is still counted, the latest if possible, and their id."""
+    latest = ((actor_id, members.find(group, actor_id)) for actor_id in reversed(group.recent))
+    people = chain(latest, islice(members.everyone(group), _SEARCHED_FOR_DATA))
+    for actor_id, person in people if group.count else ():
+        if person and person.live and person.data and erasure_marker(actor_id) not in erased:
+            return person.data, actor_id
+    return None, None
 
 
 def _names(group: Group, members: Members) -> tuple[str | None, list[str], dict[str, str]]:

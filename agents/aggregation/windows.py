@@ -12,6 +12,8 @@ from schemas.times import epoch_ms
 from tables.groups import ActorEvent, Group, Person, decode_person, encode_person
 
 RECENT_ACTORS = 3
+# Enough for an avatar's URL and a snippet. More would make every person costly to store.
+MAX_PERSON_DATA_BYTES = 4096
 
 
 class Policy(msgspec.Struct, frozen=True):
@@ -73,9 +75,10 @@ def fold(
             at_ms = now_ms
         actor_event = (at_ms, xxh32_intdigest(event.event_id.encode()) & ~1 | adds)
         if adds and actor_id not in people:  # Nearly every event; `_revisit` would give the same.
-            people[actor_id] = encode_person(
-                Person(event.actor_name, [actor_event], group.round, group.round)
-            )
+            newcomer = Person(event.actor_name, [actor_event], group.round, group.round)
+            if event.data:
+                _keep_data(group, newcomer, event)
+            people[actor_id] = encode_person(newcomer)
             group.count += 1
             group.news += 1
             group.changed_actors += 1
@@ -115,14 +118,25 @@ def _revisit(
     person = decode_person(known) if known else Person(None, [], group.round, None, live=0, news=0)
     if not record_event(group, person, actor_event, policy.repeats_are_news):
         return None
-    if event.actor_name and (person.actor_events[-1] == actor_event or not person.name):
+    is_latest = person.actor_events[-1] == actor_event
+    if event.actor_name and (is_latest or not person.name):
         person.name = event.actor_name
     if actor_id in group.recent and (adds or not person.live):
         group.recent.remove(actor_id)
-    if not adds and group.data_by == actor_id:
-        group.data = group.data_by = None
+    if is_latest and not adds:  # It may be the very event whose data was kept.
+        person.data = None
+        if group.data_by == actor_id:
+            group.data = group.data_by = None
+    elif is_latest and event.data:
+        _keep_data(group, person, event)
     group.people[actor_id] = encode_person(person)
     return person
+
+
+def _keep_data(group: Group, person: Person, event: Engagement) -> None:
+    data = msgspec.json.encode(event.data)
+    person.data = data if len(data) <= MAX_PERSON_DATA_BYTES else None
+    group.people_have_data = True
 
 
 def close_window(group: Group, policy: Policy, now_ms: int) -> Reason | None:

@@ -20,6 +20,7 @@ from agents.templates import CompiledTemplate, RenderError
 from agents.unit_of_work import BULK_TABLES, DeliveryAgent, Dependencies, UnitOfWork
 from agents.users import consent
 from agents.users.erasure import erasure_marker, scrub
+from schemas.content import Content
 from schemas.deliveries import NotificationMeta
 from schemas.engagement import MAX_EVENT_BYTES, Aggregated, Params
 from schemas.errors import Invalid
@@ -97,8 +98,9 @@ class Social(DeliveryAgent[Aggregated]):
             output.version,
             output.version if show.is_alert else old.alerted_version if old else 0,
         )
+        use_built_in = social_rules.may_use_built_in(output, old)
         try:
-            render_row(uow, row, params, output.actors, output.data_by, user)
+            render_row(uow, row, params, output.actors, output.data_by, user, use_built_in)
         except RenderError as error:
             uow.report(PendingNotification(about), "failed", "render_failed", str(error))
             letters.send(uow, letters.build(uow, about, self.source, "render_failed", output))
@@ -162,12 +164,31 @@ def render_row(
     actors: dict[str, str],
     data_by: str | None,
     user: User,
+    may_use_built_in: bool,
 ) -> None:
-    """Set a group's row to its count, names and text. With nobody left, it has no content."""
+    """Set a group's row to its count, names and text. With nobody left, it has no content.
+
+    With `may_use_built_in`, the built-in template stands in for one that fails.
+
+    Raises:
+        RenderError
+    """
     row.content, row.params, row.actors, row.data_by = None, b"{}", {}, None
-    template = uow.controls.template(row.template_id)
-    if params.count and template:
-        row.params, row.actors, row.data_by = msgspec.json.encode(params), actors, data_by
-        written = template.channels_with_content
-        channel = INBOX.name if INBOX.name in written else template.template.channels[0]
-        row.content = dispatch.render(uow, template, channel, msgspec.json.decode(row.params), user)
+    if not params.count:
+        return
+    row.params, row.actors, row.data_by = msgspec.json.encode(params), actors, data_by
+    try:
+        row.content = _row_content(uow, row, user)
+    except RenderError:
+        if not may_use_built_in:
+            raise
+        row.template_id = social_rules.BUILT_IN_TEMPLATE
+        row.content = _row_content(uow, row, user)
+
+
+def _row_content(uow: UnitOfWork, row: Row, user: User) -> Content | None:
+    if not (template := uow.controls.template(row.template_id)):
+        return None
+    written = template.channels_with_content
+    channel = INBOX.name if INBOX.name in written else template.template.channels[0]
+    return dispatch.render(uow, template, channel, msgspec.json.decode(row.params), user)

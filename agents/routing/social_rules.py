@@ -3,9 +3,11 @@
 from typing import NamedTuple
 
 from schemas.engagement import Aggregated, Reason
+from schemas.settings import EventTypeSettings
 from schemas.status import Why
 from tables.inbox import Row
 
+BUILT_IN_TEMPLATE = EventTypeSettings().template
 _NOT_NEWS = (Reason.CORRECTED, Reason.WITHDRAWN)
 
 
@@ -42,3 +44,15 @@ def decide(
         is_unread=is_news or (was_unread and update.params.count > 0),
         is_alert=is_news and is_worth_alert and not is_late,
     )
+
+
+def may_use_built_in(update: Aggregated, old: Row | None) -> bool:
+    """Whether a template that fails on this update gives way, so that the row stays true.
+
+    It does when someone has left, and may have taken with them a name or data that it needs. Any
+    other failure is a fault of the template or the event, and gets a dead letter.
+    """
+    if not (old and old.content):
+        return False
+    has_lost_data = not update.data_by and (old.data_by or old.template_id == BUILT_IN_TEMPLATE)
+    return bool(has_lost_data) or update.reason in _NOT_NEWS

@@ -134,7 +134,7 @@ class ErasureSweeper(DeliveryAgent[Erasure]):
         page, cursor = _slice(batch, table, cursor)
         for key, person in page:
             if erasure_marker(actor_id := split_person_key(key)[1]) in erased:
-                person.name = None
+                person.name = person.data = None
                 batch.put(DEPARTED, key, Departed({actor_id: person}))
                 batch.delete(table, key)
         return cursor
@@ -182,7 +182,8 @@ class ErasureSweeper(DeliveryAgent[Erasure]):
                 data_by = scrub(params, actors, row.data_by, uow.controls.erased)
                 # If it cannot be rendered, it is left with no content, which names nobody.
                 with suppress(RenderError, TemplateUnreadable):
-                    render_row(uow, row, params, actors, data_by, uow.user(row.user_id) or NOBODY)
+                    user = uow.user(row.user_id) or NOBODY
+                    render_row(uow, row, params, actors, data_by, user, may_use_built_in=True)
                 Inbox(uow, row.user_id).revise(row)
                 if batch.is_out_of_time:
                     return key + b"\0"
