@@ -30,7 +30,10 @@ class Feed(Struct):
 
 
 class MarkRead(Struct):
+    """A group's row answers to its own id, and to that of any of its updates."""
+
     ids: Annotated[list[Id], Meta(max_length=1000)] = field(default_factory=list)
+    collapse_keys: Annotated[list[str], Meta(max_length=1000)] = field(default_factory=list)
     all: bool = False
 
 

@@ -30,7 +30,7 @@ Why = Literal[
     # suppressed
     "channel_opt_out", "category_opt_out", "marketing_opt_out", "frequency_cap", "silent_limit",
     "no_address", "address_suppressed", "address_changed", "digested", "superseded",
-    "address_unsubscribed", "late",
+    "address_unsubscribed", "late", "already_read",
     # failed, bounced, expired
     "no_provider", "render_failed", "refused_by_provider", "deadline_passed", "attempts_spent",
     "internal_error", "dead_address", "ttl_passed",

@@ -3,12 +3,15 @@
 from msgspec import field
 from xxhash import xxh3_64_intdigest
 
-from schemas.content import Content
+from schemas.content import Content, Priority
+from schemas.ids import ID_ALPHABET
 from schemas.stored import Stored
 from tables.table import Table
 
 UNREAD, HIDDEN = 1, 2
 FLAG_BITS = 2
+# 25 of an id's 48 random bits. The rest tell one group's updates of one millisecond apart.
+ID_SUFFIX_LENGTH = 5
 
 
 class Row(Stored):
@@ -32,6 +35,8 @@ class Index(Stored):
     """For each row, oldest first, its place in the order of updates, and its flags."""
     unread: int = 0
     last_place: int = 0
+    classes: dict[int, Priority] | None = None
+    """By slot, the class of each row that is not social. Format 1 has None here."""
 
 
 INBOXES = Table("inboxes", Index)
@@ -41,6 +46,15 @@ ROWS = Table("inbox-rows", Row)
 def slot_for(name: str) -> int:
     """`name` is the row's collapse key, or its id if it has none."""
     return xxh3_64_intdigest(name.encode())
+
+
+def id_suffix(slot: int) -> str:
+    """What the id of each of a group's updates ends with, so that any of them leads to its row."""
+    digit = ID_ALPHABET
+    return (
+        f"{digit[slot & 31]}{digit[slot >> 5 & 31]}{digit[slot >> 10 & 31]}"
+        f"{digit[slot >> 15 & 31]}{digit[slot >> 20 & 31]}"
+    )
 
 
 def row_key(user_key: bytes, slot: int) -> bytes:

@@ -137,6 +137,9 @@ def _fill_from_row(uow: UnitOfWork, delivery: Delivery, user: User, message: Mes
         if not delivery.silent:
             lifecycle.end(uow, delivery, "cancelled", "withdrawn")
         return delivery.silent
+    if not (delivery.silent or inbox.is_unread(row)):
+        lifecycle.end(uow, delivery, "suppressed", "already_read")
+        return False
     template, variables = uow.controls.template(row.template_id), msgspec.json.decode(row.params)
     assert template
     if unsubscribe.needs_link(template, get_channel(delivery.channel), "social"):

@@ -118,7 +118,7 @@ class Router(DeliveryAgent[Request]):
     def mark_read(self, batch: Batch, marks: Sequence[tuple[str, set[str] | None]]) -> list[int]:
         """For each user, mark these inbox rows, or all, and say how many are still unread."""
         with UnitOfWork(self.dependencies, batch) as uow:
-            return [Inbox(uow, user_id).mark_read(ids) for user_id, ids in marks]
+            return [Inbox(uow, user_id).mark_read(names) for user_id, names in marks]
 
     def on_invalid(self, batch: Batch, raw: bytes, error: Invalid) -> bytes:
         request, without_variables = salvage(raw)

@@ -28,7 +28,7 @@ from schemas.ids import hash_in_key, new_id
 from schemas.topics import AGGREGATED_NOTIFICATIONS
 from schemas.users import category_name
 from schemas.wire import Decoder, quoted
-from tables.inbox import Row
+from tables.inbox import ID_SUFFIX_LENGTH, Row, id_suffix, slot_for
 from tables.notifications import PendingNotification
 from tables.users import NOBODY, USERS, User
 
@@ -60,8 +60,9 @@ class Social(DeliveryAgent[Aggregated]):
     def _route(self, uow: UnitOfWork, output: Aggregated, user: User, at_ms: int) -> None:
         params, user_id = output.params, output.target_user_id
         template = _template(uow, output.template_id)
+        stem = new_id(uow.now_ms, hash_in_key(uow.user_key(user_id)))[:-ID_SUFFIX_LENGTH]
         about = NotificationMeta(
-            new_id(uow.now_ms, hash_in_key(uow.user_key(user_id))),
+            stem + id_suffix(slot_for(output.collapse_key)),
             user_id,
             at_ms,
             template.id,

@@ -131,6 +131,7 @@ MEANINGS: dict[Why, Meaning] = {
         "Send it again once they have a new one.",
     ),
     "digested": Meaning("It was folded into a summary, which is a notification of its own."),
+    "already_read": Meaning("The user read it in their inbox before the alert could go out."),
     "superseded": Meaning("A newer update about the same thing took its place."),
     "no_provider": Meaning(
         "No provider is set up for this channel, or for this kind of device.",

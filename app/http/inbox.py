@@ -54,9 +54,10 @@ async def read_inbox(services: Services, call: Call) -> Feed:
 
 @routes.add("POST", f"{_INBOX}/read", "users", body=MarkRead, reply=Unread, for_users=True)
 async def mark_read(services: Services, call: Call) -> Unread:
-    """Mark some rows as read, by `notification_id`, or all of them."""
+    """Mark some rows as read, by notification id or by collapse key, or all of them."""
     wanted, user_id = _decode_mark(call.body), call["userId"]
-    router, mark = services.agents.route, (user_id, None if wanted.all else set(wanted.ids))
+    router = services.agents.route
+    mark = user_id, None if wanted.all else {*wanted.ids, *wanted.collapse_keys}
     (unread,) = await services.runtime.call_each(router, hash_of(user_id), router.mark_read, [mark])
     return Unread(unread)
 

@@ -28,6 +28,13 @@ def test_rows_are_paged_and_marked_as_read(api, user):
     assert fault(own.ask("POST", f"{user.path}/inbox/read", {"ids": "all"})) == (400, "ids")
 
 
+def test_a_row_is_marked_as_read_by_its_collapse_key(api, user):
+    api.post("/v1/events/engagement", user.like("Ana"))
+    (row,) = until(lambda: api.get(f"{user.path}/inbox")["items"])
+    body = {"collapse_keys": [row["collapse_key"]]}
+    assert api.post(f"{user.path}/inbox/read", body) == {"unread": 0}
+
+
 def test_the_stream_tells_of_each_change(api, user):
     with stream(api, stream_path(api, user), {"Origin": ORIGIN}) as (response, events):
         assert response.headers["Content-Type"] == "text/event-stream"
