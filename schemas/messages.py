@@ -12,9 +12,13 @@ class AddressChange(Stored):
 
     kind: (
         Literal["claim", "take", "release", "check", "lift", "start", "unsubscribe", "resubscribe"]
+        | Literal["evict"]
         | SuppressionReason
     )
-    """Many users may `claim` an email or a number. To `take` a device token ends others' claims."""
+    """Many users may `claim` an email or a number. To `take` a device token ends others' claims.
+
+    To `evict` is to take another spelling of the token from its holder, and keep nothing.
+    """
     fingerprint: bytes
     at_ms: int
     user_id: str = ""

@@ -88,6 +88,13 @@ class Channel(ABC):
         """Those that a request gives in `to`, in place of the user's."""
         return []
 
+    def holds(self, user: User, address: str) -> bool:
+        """Whether an address that a delivery was given is still the user's."""
+        for each in self.destinations(user):  # noqa: SIM110 - a generator would cost more.
+            if each.address == address:
+                return True
+        return False
+
     def size(self, content: Content) -> int:
         """By default as JSON, since that is how it travels: a line break takes two bytes."""
         return len(_encode(content))

@@ -3,6 +3,7 @@
 import re
 
 from agents.channels.base import Channel, Destination
+from agents.users import devices
 from schemas.content import Content
 from tables.users import User
 
@@ -22,7 +23,13 @@ class PushChannel(Channel):
     is_in_app = True
 
     def destinations(self, user: User) -> list[Destination]:
-        return [Destination(device.token, "", device.platform) for device in user.devices]
+        return [
+            Destination(device.token, "", device.platform)
+            for device in devices.distinct(user.devices)
+        ]
+
+    def holds(self, user: User, address: str) -> bool:
+        return any(devices.has_token(device, address) for device in user.devices)
 
     def describe_size(self, content: Content) -> str:
         return f"{self.size(content):,} of {self.max_size:,} bytes"

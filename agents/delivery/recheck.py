@@ -59,10 +59,9 @@ def _follow_address(uow: UnitOfWork, delivery: Delivery, user: User) -> bool:
         # No profile hears of a suppression, so after a wait it asks again.
     else:
         channel = get_channel(delivery.channel)
+        if channel.holds(user, delivery.address):
+            return True
         destinations = channel.destinations(user)
-        for each in destinations:
-            if each.address == delivery.address:
-                return True
         if not (destinations and channel.follows_address_changes):
             lifecycle.end(uow, delivery, "suppressed", "address_changed")
             return False

@@ -1,5 +1,7 @@
 """Knows who holds each address, and which addresses nothing may be sent to."""
 
+from msgspec.structs import replace
+
 from agents.channels import channel_topics, queue_of
 from agents.runtime.agent import Agent, Lane
 from agents.runtime.batch import Batch
@@ -60,6 +62,10 @@ class Addresses(Agent[AddressChange]):
                 batch.delete(HOLDERS, key + key_for(user_id))
             case "take":
                 self._take(batch, change, address)
+            case "evict":
+                if address.sole_holder:
+                    self._take(batch, change, address)
+                    self.apply(batch, replace(change, kind="release"), address)
             case "start":  # Replying START undoes a STOP, and nothing else.
                 if address.suppression in (None, "stop"):
                     self._decide(batch, change, address, None)

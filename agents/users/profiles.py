@@ -4,9 +4,10 @@ from functools import cache
 from typing import Literal, NamedTuple
 
 from agents.channels import Channel, provider_channels
+from agents.users import devices
 from agents.users.erasure import MARKER_LIFE_MS
 from schemas.addresses import fingerprint, locate_phone
-from schemas.content import ChannelName
+from schemas.content import ChannelName, Platform
 from schemas.errors import TooLarge
 from schemas.messages import AddressNews
 from schemas.users import MAX_CATEGORIES, Device, Preferences, QuietHours, UserUpdate
@@ -20,7 +21,7 @@ _REMOVALS_REMEMBERED = 20
 class Claim(NamedTuple):
     """A change in who holds an address, which the address table must be told of."""
 
-    kind: Literal["claim", "take", "release", "unsubscribe", "resubscribe"]
+    kind: Literal["claim", "take", "evict", "release", "unsubscribe", "resubscribe"]
     address: str
 
 
@@ -57,7 +58,7 @@ def apply_update(user: User, update: UserUpdate, at_ms: int) -> list[Claim]:
     if update.token and update.type == "device_removed":
         claims += remove_device(user, update.token, at_ms)
     elif update.token and update.platform:
-        claims += _add_device(user, Registration(update.platform, update.token, at_ms))
+        claims += _add_device(user, update.platform, update.token, at_ms)
     return claims
 
 
@@ -83,7 +84,8 @@ def only_withdrawals(update: UserUpdate) -> UserUpdate:
 def apply_news(user: User, news: AddressNews) -> None:
     if news.kind == "taken":
         for device in user.devices:
-            if fingerprint(device.token) == news.fingerprint:
+            spellings = devices.spellings(device.platform, device.token)
+            if news.fingerprint in map(fingerprint, spellings):
                 remove_device(user, device.token, news.at_ms)
         return
     for channel, address in addresses_of(user).items():
@@ -96,14 +98,16 @@ def apply_news(user: User, news: AddressNews) -> None:
 
 def remove_device(user: User, token: str, at_ms: int) -> list[Claim]:
     """Remove it, unless it has registered again since `at_ms`."""
-    if any(device.token == token and device.at_ms > at_ms for device in user.devices):
+    found = [device for device in user.devices if devices.has_token(device, token)]
+    if any(device.at_ms > at_ms for device in found):
         return []
-    user.devices = [device for device in user.devices if device.token != token]
-    name = _removal(token)
-    user.stamps[name] = max(at_ms, user.stamps.pop(name, 0))
+    user.devices = [device for device in user.devices if device not in found]
+    tokens = dict.fromkeys([token, *(device.token for device in found)])
+    for name in map(_removal, tokens):
+        user.stamps[name] = max(at_ms, user.stamps.pop(name, 0))
     for old in [each for each in user.stamps if each.startswith("gone:")][:-_REMOVALS_REMEMBERED]:
         del user.stamps[old]
-    return [Claim("release", token)]
+    return [Claim("release", each) for each in tokens]
 
 
 def addresses_of(user: User) -> dict[ChannelName, str]:
@@ -125,7 +129,7 @@ def zone_of(user: User) -> str | None:
 
 
 def devices_of(user: User) -> list[Device]:
-    return [Device(each.platform, each.token) for each in user.devices]
+    return [Device(each.platform, each.token) for each in devices.distinct(user.devices)]
 
 
 def preferences_of(user: User) -> Preferences:
@@ -159,15 +163,22 @@ def _set_unsubscribed(user: User, channel: ChannelName, unsubscribed: bool) -> N
     user.unsubscribed = (*others, channel) if unsubscribed else others
 
 
-def _add_device(user: User, new: Registration) -> list[Claim]:
-    known_ms = (device.at_ms for device in user.devices if device.token == new.token)
-    if new.at_ms < max(known_ms, default=user.stamps.get(_removal(new.token), 0)):
+def _add_device(user: User, platform: Platform, written: str, at_ms: int) -> list[Claim]:
+    token, *others = spellings = devices.spellings(platform, written)
+    known = [device for device in user.devices if devices.has_token(device, written)]
+    removed_ms = max(user.stamps.get(_removal(each), 0) for each in spellings)
+    if at_ms < max((device.at_ms for device in known), default=removed_ms):
         return []
-    others = (device for device in user.devices if device.token != new.token)
-    devices = sorted([*others, new], key=lambda device: device.at_ms)
-    user.devices = devices[-MAX_DEVICES:]
-    dropped = [Claim("release", device.token) for device in devices[:-MAX_DEVICES]]
-    return [Claim("take", new.token), *dropped]
+    kept = (device for device in user.devices if device not in known)
+    in_order = sorted([*kept, Registration(platform, token, at_ms)], key=lambda each: each.at_ms)
+    user.devices = in_order[-MAX_DEVICES:]
+    gone = [each.token for each in known if each.token not in spellings]
+    gone += [each.token for each in in_order[:-MAX_DEVICES]]
+    return [
+        Claim("take", token),
+        *(Claim("evict", each) for each in others),
+        *(Claim("release", each) for each in gone),
+    ]
 
 
 def _removal(token: str) -> str:

@@ -12,6 +12,7 @@ from urllib.parse import quote, urlencode
 import msgspec
 from msgspec import Struct
 
+from agents.users.devices import canonical
 from app.explain.reasons import SUPPRESSIONS
 from app.explain.stories import Fact, Story, moment, story_of
 from schemas.addresses import clean_address, masked
@@ -127,6 +128,8 @@ async def key(get: Get, idempotency_key: str, limit: int) -> Finding:
 async def address(get: Get, text: str, limit: int) -> list[Finding]:
     """The address, and then each user who has it."""
     found = await _read(get, address_path("addresses", text), Address)
+    if not (found and found.user_ids) and (lower := canonical("ios", text.strip())) != text.strip():
+        found = await _read(get, address_path("addresses", lower), Address)
     finding = Finding("Address", masked(text.strip()))
     if not (found and (found.user_ids or found.is_barred)):
         finding.remark = (
