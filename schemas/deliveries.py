@@ -32,6 +32,23 @@ State = Literal["queued", "waiting", "calling", "doubt", "sent", "unknown"]
 """`agents/delivery/states.py` says what each means, and has every transition."""
 
 
+RejectionKind = Literal[
+    "gone",  # The token is dead.
+    "unknown",  # It is not this provider's, or nobody's.
+    "doubtful",  # The same, from a provider that may be set up wrongly, and so refuse them all.
+    "message",  # It refused the message, and said nothing against the token.
+]
+
+
+class Rejection(Part):
+    """One provider's refusal of a delivery to a device."""
+
+    provider: str
+    kind: RejectionKind
+    since_ms: int
+    """A device that has registered again since then is not dead."""
+
+
 class Delivery(Stored):
     """One message to one address."""
 
@@ -83,6 +100,9 @@ class Delivery(Stored):
     """Calls that the provider accepted, and so may bill, and then reported as failed."""
     unsubscribed: bool = False
     """Part of the address table's verdict."""
+    owner: str | None = None
+    """The provider that is known to accept its device's token, and so is tried first."""
+    rejections: list[Rejection] = field(default_factory=list)
 
 
 Outcome = Literal[
@@ -105,6 +125,8 @@ class Receipt(Stored):
     after_ms: int | None = None
     dead_since_ms: int | None = None
     by_callback: bool = False
+    rejection: RejectionKind = "gone"
+    """For `dead_address`, how much that says."""
 
 
 class StartMark(Stored, tag=2):

@@ -14,6 +14,8 @@ class Registration(Part):
     platform: Platform
     token: str
     at_ms: int
+    owner: str | None = None
+    """The provider that accepted its token after another had refused it."""
 
 
 class Quiet(Struct, array_like=True, frozen=True, gc=False):

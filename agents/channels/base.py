@@ -23,6 +23,8 @@ class Destination(msgspec.Struct, gc=False):
     address: str
     country: str = ""
     platform: Platform | None = None
+    owner: str | None = None
+    """The provider to try first."""
     zones: tuple[str, ...] = ()
     """Where its owner may be, if no profile says."""
 
@@ -59,7 +61,8 @@ class Channel(ABC):
     """What follows when a provider says that nothing can reach an address.
 
     - `suppress`: the delivery has `bounced`, and the address is suppressed for all who hold it.
-    - `remove_device`: the delivery has `failed`, and its device is taken from the user's profile.
+    - `remove_device`: the delivery has `failed`, and its device is taken from the user's profile,
+      once each provider that could own it has said so.
     """
     follows_address_changes = True
     """Whether a delivery whose address has left the profile goes to the new one, or else ends."""

@@ -24,8 +24,7 @@ class PushChannel(Channel):
 
     def destinations(self, user: User) -> list[Destination]:
         return [
-            Destination(device.token, "", device.platform)
-            for device in devices.distinct(user.devices)
+            Destination(d.token, "", d.platform, d.owner) for d in devices.distinct(user.devices)
         ]
 
     def holds(self, user: User, address: str) -> bool:

@@ -17,7 +17,7 @@ from agents.delivery.rate_limiter import RateLimiter
 from agents.providers import base
 from agents.runtime.group_view import GroupView
 from schemas.content import Priority
-from schemas.deliveries import Receipt, StartMark
+from schemas.deliveries import Receipt, RejectionKind, StartMark
 from schemas.providers import CommonSettings
 
 log = logging.getLogger(__name__)
@@ -60,6 +60,8 @@ class ProviderCall(NamedTuple):
     lease_ms: int
     is_probe: bool
     needs_mark: bool
+    is_decisive: bool
+    """False if the token may be another provider's, so that a refusal says nothing of our setup."""
 
 
 class ProviderDispatcher:
@@ -124,7 +126,13 @@ class ProviderDispatcher:
         return max(0, int(depth) - self.waiting[priority])
 
     def reserve(
-        self, message: base.Message, partition: int, now_ms: int, *, needs_mark: bool
+        self,
+        message: base.Message,
+        partition: int,
+        now_ms: int,
+        *,
+        needs_mark: bool,
+        is_decisive: bool,
     ) -> ProviderCall:
         """Hold a place for a call. Its lease allows for its own commit, and for the one before."""
         commits_ms = 2 * self._group.commit_ms
@@ -134,7 +142,9 @@ class ProviderDispatcher:
             self._breaker.probe(self._clock() + lease_ms - now_ms)
         self.waiting[message.priority] += 1
         start_by_ms = min(start_by_ms, message.deadline_ms)
-        return ProviderCall(message, partition, start_by_ms, lease_ms, is_probe, needs_mark)
+        return ProviderCall(
+            message, partition, start_by_ms, lease_ms, is_probe, needs_mark, is_decisive
+        )
 
     def release(self, calls: list[ProviderCall]) -> None:
         """Give up the places of calls that will not be made."""
@@ -240,32 +250,38 @@ class ProviderDispatcher:
             except Exception as fault:  # noqa: BLE001 - the message still needs an outcome.
                 log.error("The provider %s raised %s", self.name, type(fault).__name__)
                 error = base.InDoubt("internal_error")
-            error = self._learn_from(call, error)
-            self._runner.report(
-                receipt_for(
-                    message.delivery_id, message.attempt, self.name, error or "sent", message_id
-                )
+            rejection = self._weigh(call, error) if error else "gone"
+            if error and rejection == "doubtful" and call.is_decisive:
+                error = base.BadCredentials(error.code)
+            self._learn_from(call, error)
+            receipt = receipt_for(
+                message.delivery_id, message.attempt, self.name, error or "sent", message_id
             )
+            receipt.rejection = rejection
+            self._runner.report(receipt)
             self.in_flight -= 1
             call = self._next_call(may_mark=False)
         if not self._is_marking:
             self.start_calls()
 
-    def _learn_from(
-        self, call: ProviderCall, error: base.DeliveryError | None
-    ) -> base.DeliveryError | None:
+    def _weigh(self, call: ProviderCall, error: base.DeliveryError) -> RejectionKind:
+        """How far to believe that an address is dead, since a wrong setup says so of them all."""
+        if not (isinstance(error, base.DeadAddress) and error.suspect):
+            return "gone"
+        is_believable = sum(self._verdicts) * 2 >= max(len(self._verdicts), 1)
+        # Its own retries, and other providers' tokens, must not keep it from being believed.
+        if call.is_decisive and call.message.attempt == 1:
+            self._verdicts.append(False)
+        return "unknown" if is_believable else "doubtful"
+
+    def _learn_from(self, call: ProviderCall, error: base.DeliveryError | None) -> None:
         now_ms = self._clock()
         if not isinstance(error, base.InDoubt):
             self._answered_ms = now_ms
         if error is None:
             self._verdicts.append(True)
             self._breaker.passed(now_ms)
-            return None
-        if isinstance(error, base.DeadAddress) and error.suspect:
-            is_believable = sum(self._verdicts) * 2 >= max(len(self._verdicts), 1)
-            if call.message.attempt == 1:  # Or its own retries would keep it from being believed.
-                self._verdicts.append(False)
-            error = error if is_believable else base.BadCredentials(error.code)
+            return
         if isinstance(error, base.Throttled):
             self._rate_limiter.throttled(error.after_ms, now_ms)
         if type(error) in (base.RetryLater, base.BadCredentials, base.InDoubt):
@@ -274,7 +290,6 @@ class ProviderDispatcher:
             self._log_if_opened(was_closed, error.code)
         else:  # It answered, and the fault was this message's own.
             self._breaker.passed(now_ms)
-        return error
 
     def _log_if_opened(self, was_closed: bool, code: str | None) -> None:
         if was_closed and self.breaker == "open":

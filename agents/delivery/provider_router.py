@@ -5,6 +5,7 @@ from functools import cache
 from math import inf
 
 from agents.channels import provider_channels
+from agents.delivery import token_rules
 from agents.delivery.dispatcher import CallRunner, ProviderDispatcher
 from schemas.content import ChannelName, Platform, Priority
 from schemas.deliveries import Delivery
@@ -29,8 +30,14 @@ class ProviderRouter:
 
     def choose(self, delivery: Delivery, priority: Priority) -> ProviderDispatcher | None:
         """The best provider that may be called. It may still have no room."""
+        routes = self.routes(delivery.channel, delivery.platform, delivery.country)
+        if delivery.owner or delivery.rejections:
+            # All of them again, if those that were left have gone from the settings.
+            left = token_rules.untried(self.names_for(delivery), delivery.rejections)
+            routes = [each for each in routes if each.name in left] or routes
+            routes = sorted(routes, key=lambda each: each.name != delivery.owner)
         second_best = None
-        for dispatcher in self.routes(delivery.channel, delivery.platform, delivery.country):
+        for dispatcher in routes:
             if dispatcher.resting or dispatcher.breaker == "open":
                 continue
             if dispatcher.stalled:
@@ -41,6 +48,11 @@ class ProviderRouter:
             else:
                 return dispatcher
         return second_best
+
+    def names_for(self, delivery: Delivery) -> list[str]:
+        """Every provider that could take it, whether or not it may be called now."""
+        routes = self.routes(delivery.channel, delivery.platform, delivery.country)
+        return [each.name for each in routes]
 
     def capacity(self, channel: ChannelName, priority: Priority, most: int) -> int:
         """How many deliveries a sender may take now.

@@ -8,17 +8,17 @@ from functools import cache, partial
 from random import random
 
 from agents.channels import get_channel
-from agents.delivery import letters, lifecycle, receipt_rules, retry, states
+from agents.delivery import letters, lifecycle, receipt_rules, retry, states, token_rules
 from agents.routing import dispatch, fallback
 from agents.runtime.agent import Lane
 from agents.runtime.batch import Batch
 from agents.unit_of_work import DeliveryAgent, Dependencies, UnitOfWork
-from agents.users import profiles, updates
+from agents.users import devices, profiles, updates
 from schemas.addresses import SuppressionReason, fingerprint
-from schemas.deliveries import Delivery, Outcome, Receipt, StartMark
+from schemas.deliveries import Delivery, Outcome, Receipt, Rejection, StartMark
 from schemas.ids import id_key
 from schemas.messages import AddressChange
-from schemas.status import Status, Why
+from schemas.status import Why
 from schemas.stored import unpacker
 from schemas.times import DAY_MS, HOUR_MS, SECOND_MS
 from schemas.topics import ADDRESS_CHANGES, DELIVERY_RECEIPTS
@@ -127,16 +127,36 @@ class Receipts(DeliveryAgent[Receipt | StartMark]):
             if delivery.callback_failures > MAX_RETRIES_AFTER_CALLBACK:
                 return lifecycle.dead_letter(uow, delivery, "failed", "attempts_spent")
             return self._retry(uow, delivery, _RETRIES[outcome], receipt.after_ms)
+        if get_channel(delivery.channel).dead_address == "remove_device":
+            return self._reject(uow, delivery, receipt)
         if outcome == "refused":
             return lifecycle.dead_letter(uow, delivery, "failed", "refused_by_provider")
-        if is_device := get_channel(delivery.channel).dead_address == "remove_device":
-            _remove_device(uow, delivery, receipt)
-        else:
-            _suppress_address(uow, delivery, receipt)
+        _suppress_address(uow, delivery, receipt)
         if outcome == "opted_out":
             return lifecycle.end(uow, delivery, "suppressed", "address_suppressed", receipt.code)
-        status: Status = "failed" if is_device else "bounced"
-        return lifecycle.end(uow, delivery, status, "dead_address", receipt.code)
+        return lifecycle.end(uow, delivery, "bounced", "dead_address", receipt.code)
+
+    def _reject(self, uow: UnitOfWork, delivery: Delivery, receipt: Receipt) -> None:
+        """A provider has refused a delivery to a device, which may be another provider's."""
+        kind = "message" if receipt.outcome == "refused" else receipt.rejection
+        since_ms = min(receipt.dead_since_ms or uow.now_ms, uow.now_ms)
+        delivery.rejections.append(Rejection(receipt.provider, kind, since_ms))
+        providers = self.dependencies.provider_router.names_for(delivery)
+        match token_rules.verdict(providers, delivery.rejections):
+            case "try_next":
+                delivery.attempts -= 1
+                lifecycle.defer(uow, delivery, uow.now_ms, None, event="retry")
+            case "retry":
+                delivery.attempts -= 1
+                self._retry(uow, delivery, "bad_credentials", None)
+            case "fail":
+                lifecycle.dead_letter(uow, delivery, "failed", "refused_by_provider")
+            case "drop_token" if receipt.outcome == "opted_out":
+                _remove_device(uow, delivery)
+                lifecycle.end(uow, delivery, "suppressed", "address_suppressed", receipt.code)
+            case "drop_token":
+                _remove_device(uow, delivery)
+                lifecycle.end(uow, delivery, "failed", "dead_address", receipt.code)
 
     def _succeed(self, uow: UnitOfWork, delivery: Delivery, receipt: Receipt) -> None:
         delivery.provider_message_id = receipt.provider_message_id or delivery.provider_message_id
@@ -147,6 +167,8 @@ class Receipts(DeliveryAgent[Receipt | StartMark]):
             delivery.receipt_expected = bool(dispatcher and dispatcher.provider.sends_receipts)
             uow.report_delivery(delivery, "sent", "accepted_by_provider")
             dispatch.note_reached(uow, delivery)
+            if delivery.rejections:
+                _note_owner(uow, delivery)
         if receipt.outcome == "delivered":
             lifecycle.end(uow, delivery, "delivered", "receipt")
         elif delivery.receipt_expected:  # It may yet fail, and be tried again.
@@ -169,6 +191,8 @@ class Receipts(DeliveryAgent[Receipt | StartMark]):
         if uow.now_ms >= delivery.deadline_ms:
             return lifecycle.expire(uow, delivery)
         delivery.provider_message_id, delivery.waiting_for = None, None
+        # A provider that was set up wrongly may have been put right by then.
+        delivery.rejections = [each for each in delivery.rejections if each.kind != "doubtful"]
         due_ms = uow.now_ms + max(delay_ms, after_ms or 0)
         return lifecycle.defer(uow, delivery, due_ms, why, delivery.errors[-1][1], "retry")
 
@@ -219,10 +243,19 @@ def _suppress_address(uow: UnitOfWork, delivery: Delivery, receipt: Receipt) -> 
     uow.batch.post(ADDRESS_CHANGES, address_hash(change.fingerprint), change)
 
 
-def _remove_device(uow: UnitOfWork, delivery: Delivery, receipt: Receipt) -> None:
+def _remove_device(uow: UnitOfWork, delivery: Delivery) -> None:
     user_id = delivery.about.user_id
     if user := uow.user(user_id):
-        since_ms = min(receipt.dead_since_ms or uow.now_ms, uow.now_ms)
+        since_ms = min(each.since_ms for each in delivery.rejections)
         released = profiles.remove_device(user, delivery.address, since_ms)
         updates.tell_addresses(uow, user_id, released, uow.now_ms)
         uow.save_user(user_id, user)
+
+
+def _note_owner(uow: UnitOfWork, delivery: Delivery) -> None:
+    """Remember which provider took the token, so that the next push goes straight to it."""
+    if user := uow.user(delivery.about.user_id):
+        for device in user.devices:
+            if devices.has_token(device, delivery.address):
+                device.owner = delivery.provider
+                uow.save_user(delivery.about.user_id, user)

@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any
 
 from agents.channels import Channel
-from agents.delivery import lifecycle, recheck, states
+from agents.delivery import lifecycle, recheck, states, token_rules
 from agents.delivery.dispatcher import ProviderCall, ProviderDispatcher
 from agents.delivery.receipt_rules import is_repeatable
 from agents.routing import dispatch
@@ -62,6 +62,10 @@ class Sender(DeliveryAgent[Delivery]):
         # Its calls start only after the commit, and a provider should not stand idle.
         self.linger_s = 0.1 if self.lane is Lane.BULK else None
         self._channel, self._priority = channel.name, priority
+        providers = [each.provider for each in dependencies.provider_router.dispatchers.values()]
+        self._has_several_owners = channel.dead_address == "remove_device" and (
+            sum(each.channel == channel.name for each in providers) > 1
+        )
 
     def capacity(self) -> int:
         return self.dependencies.provider_router.capacity(
@@ -113,7 +117,12 @@ class Sender(DeliveryAgent[Delivery]):
                     lifecycle.end(uow, delivery, "suppressed", "frequency_cap")
                     continue
                 needs_mark = not is_repeatable(delivery, collapses=dispatcher.provider.collapses)
-                call = dispatcher.reserve(message, batch.partition, now_ms, needs_mark=needs_mark)
+                is_decisive = not self._has_several_owners or token_rules.is_decisive(
+                    provider_router.names_for(delivery), delivery.rejections
+                )
+                call = dispatcher.reserve(
+                    message, batch.partition, now_ms, needs_mark=needs_mark, is_decisive=is_decisive
+                )
                 calls[dispatcher].append(call)
                 intents[key] = _intend(delivery, dispatcher, call)
                 batch.wake(RECEIPT_TIMERS, call.lease_ms, key)

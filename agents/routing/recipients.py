@@ -37,7 +37,7 @@ def deliveries_for(
         delivery_id = f"{about.id}-{channel.letter}{len(deliveries)}"
         delivery = Delivery(delivery_id, about, name, each.address, None, deadline_ms)
         delivery.country, delivery.platform = each.country, each.platform
-        delivery.direct, delivery.zones = direct, each.zones
+        delivery.direct, delivery.zones, delivery.owner = direct, each.zones, each.owner
         deliveries.append(delivery)
     return (deliveries, None) if deliveries else ([unaddressed(about, channel)], "no_address")
 

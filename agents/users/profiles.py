@@ -170,7 +170,8 @@ def _add_device(user: User, platform: Platform, written: str, at_ms: int) -> lis
     if at_ms < max((device.at_ms for device in known), default=removed_ms):
         return []
     kept = (device for device in user.devices if device not in known)
-    in_order = sorted([*kept, Registration(platform, token, at_ms)], key=lambda each: each.at_ms)
+    new = Registration(platform, token, at_ms, known[-1].owner if known else None)
+    in_order = sorted([*kept, new], key=lambda each: each.at_ms)
     user.devices = in_order[-MAX_DEVICES:]
     gone = [each.token for each in known if each.token not in spellings]
     gone += [each.token for each in in_order[:-MAX_DEVICES]]
