@@ -102,7 +102,7 @@ class Delivery(Stored):
     """Part of the address table's verdict."""
     owner: str | None = None
     """The provider that is known to accept its device's token, and so is tried first."""
-    rejections: list[Rejection] = field(default_factory=list)
+    rejections: tuple[Rejection, ...] = ()
 
 
 Outcome = Literal[

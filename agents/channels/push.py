@@ -28,7 +28,10 @@ class PushChannel(Channel):
         ]
 
     def holds(self, user: User, address: str) -> bool:
-        return any(devices.has_token(device, address) for device in user.devices)
+        for device in user.devices:  # noqa: SIM110 - a generator would cost more.
+            if devices.has_token(device, address):
+                return True
+        return False
 
     def describe_size(self, content: Content) -> str:
         return f"{self.size(content):,} of {self.max_size:,} bytes"

@@ -9,7 +9,9 @@ import logging
 from collections import defaultdict, deque
 from collections.abc import Callable, Coroutine
 from functools import partial
-from typing import Any, NamedTuple, Protocol, get_args
+from typing import Any, Protocol, get_args
+
+from msgspec import Struct
 
 from agents.delivery.breaker import Breaker, BreakerState
 from agents.delivery.outcomes import receipt_for
@@ -53,7 +55,7 @@ class CallRunner(Protocol):
         """Whether outcomes are known here that may not have reached their topic."""
 
 
-class ProviderCall(NamedTuple):
+class ProviderCall(Struct, gc=False):
     message: base.Message
     partition: int
     start_by_ms: int

@@ -140,7 +140,7 @@ class Receipts(DeliveryAgent[Receipt | StartMark]):
         """A provider has refused a delivery to a device, which may be another provider's."""
         kind = "message" if receipt.outcome == "refused" else receipt.rejection
         since_ms = min(receipt.dead_since_ms or uow.now_ms, uow.now_ms)
-        delivery.rejections.append(Rejection(receipt.provider, kind, since_ms))
+        delivery.rejections += (Rejection(receipt.provider, kind, since_ms),)
         providers = self.dependencies.provider_router.names_for(delivery)
         match token_rules.verdict(providers, delivery.rejections):
             case "try_next":
@@ -192,7 +192,7 @@ class Receipts(DeliveryAgent[Receipt | StartMark]):
             return lifecycle.expire(uow, delivery)
         delivery.provider_message_id, delivery.waiting_for = None, None
         # A provider that was set up wrongly may have been put right by then.
-        delivery.rejections = [each for each in delivery.rejections if each.kind != "doubtful"]
+        delivery.rejections = tuple(each for each in delivery.rejections if each.kind != "doubtful")
         due_ms = uow.now_ms + max(delay_ms, after_ms or 0)
         return lifecycle.defer(uow, delivery, due_ms, why, delivery.errors[-1][1], "retry")
 

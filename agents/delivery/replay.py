@@ -94,7 +94,7 @@ def _queue_again(uow: UnitOfWork, delivery: Delivery) -> None:
         delivery.deadline_ms = uow.now_ms + uow.settings.deadline
     states.advance(delivery, "replay")
     delivery.attempts = delivery.callback_failures = 0
-    delivery.waiting_for, delivery.has_fallback, delivery.rejections = None, False, []
+    delivery.waiting_for, delivery.has_fallback, delivery.rejections = None, False, ()
     # A late receipt may have used the numbers that follow the letter's.
     delivery.events = (delivery.events // EVENTS_PER_RUN + 1) * EVENTS_PER_RUN + 1
     uow.report_delivery(delivery, "queued", "replayed")

@@ -67,7 +67,7 @@ def decide(
     if is_paused:
         waited_ms = now_ms - about.submitted_ms
         return Defer(now_ms + retry.recheck_ms(about.priority, waited_ms, chance), "paused")
-    if why := opt_out(about, request, template, user):
+    if user.categories and (why := opt_out(about, request, template, user)):
         return End("suppressed", why)
     if user.quiet and about.priority != "transactional":
         zone = profiles.zone_of(user) or settings.default_timezone

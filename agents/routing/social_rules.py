@@ -1,6 +1,6 @@
 """Decides what a group's update does to its inbox row, and whether it alerts."""
 
-from typing import NamedTuple
+from msgspec import Struct
 
 from schemas.engagement import Aggregated, Reason
 from schemas.settings import EventTypeSettings
@@ -11,7 +11,7 @@ BUILT_IN_TEMPLATE = EventTypeSettings().template
 _NOT_NEWS = (Reason.CORRECTED, Reason.WITHDRAWN)
 
 
-class Show(NamedTuple):
+class Show(Struct, gc=False):
     is_news: bool
     """Someone has added something, so the row moves to the top."""
     is_unread: bool
