@@ -1,6 +1,9 @@
 """Signed calls to one AWS service, with credentials from the usual chain."""
 
 import asyncio
+import hmac
+from functools import lru_cache
+from hashlib import sha256
 from time import monotonic
 
 from botocore.auth import SigV4Auth
@@ -14,10 +17,11 @@ from agents.providers.base import BadCredentials, Throttled
 from agents.providers.transport.credentials import Renewed
 from agents.providers.transport.http import HttpClient, within
 from agents.providers.transport.replies import ErrorClasses, Reply
-from schemas.times import MINUTE_MS, SECOND_MS
+from schemas.times import MINUTE_MS, SECOND_MS, now_ms
 
 # botocore renews credentials at least ten minutes before they end, whenever it is asked for them.
 _KEEP_CREDENTIALS_MS = MINUTE_MS
+_HEX_DIGEST_LENGTH = 64
 
 COMMON_CLASSES: ErrorClasses = {
     **dict.fromkeys(["Throttling", "ThrottlingException"], Throttled),
@@ -33,6 +37,34 @@ def aws_url(service: str, region: str) -> str:
     return f"https://{service}.{region}.amazonaws.com{'.cn' if region.startswith('cn-') else ''}"
 
 
+class _Signer:
+    """Signs requests that differ only in their bodies, with Signature Version 4.
+
+    botocore is slow, so it signs one empty request. Each of the three texts that it makes on the
+    way ends in a digest, and only those depend on the body.
+    """
+
+    def __init__(self, auth: SigV4Auth, empty: AWSRequest) -> None:
+        auth.add_auth(empty)
+        self._headers = dict(empty.headers)
+        del empty.headers["Authorization"]
+        canonical = auth.canonical_request(empty)
+        texts = canonical, auth.string_to_sign(empty, canonical), self._headers["Authorization"]
+        self._canonical, self._to_sign, self._authorization = (
+            text[:-_HEX_DIGEST_LENGTH] for text in texts
+        )
+        key = f"AWS4{auth.credentials.secret_key}".encode()
+        for part in auth.credential_scope(empty).split("/"):
+            key = hmac.digest(key, part.encode(), "sha256")
+        self._key = key
+
+    def headers(self, body: bytes) -> dict[str, str]:
+        canonical = self._canonical + sha256(body).hexdigest()
+        to_sign = self._to_sign + sha256(canonical.encode()).hexdigest()
+        signature = hmac.digest(self._key, to_sign.encode(), "sha256").hex()
+        return self._headers | {"Authorization": self._authorization + signature}
+
+
 class AwsClient:
     """Makes signed calls. botocore only finds credentials and signs: its client would block."""
 
@@ -44,6 +76,7 @@ class AwsClient:
         self._timeout_s = timeout_ms / SECOND_MS
         self._session: Session | None = None
         self._credentials = Renewed(lambda: asyncio.to_thread(self._load_credentials))
+        self._signer = lru_cache(maxsize=1)(self._new_signer)
 
     @property
     def unwritten(self) -> int:
@@ -52,9 +85,8 @@ class AwsClient:
     async def call(self, method: str, url: URL, body: bytes | None = None) -> Reply:
         until = monotonic() + self._timeout_s
         credentials = await self._credentials.get(self._timeout_s / 2)
-        request = AWSRequest(method, str(url), {"Content-Type": self._content_type}, body)
-        SigV4Auth(credentials, self._service, self._region).add_auth(request)
-        headers = dict(request.headers)
+        signer = self._signer(credentials, method, url, now_ms() // SECOND_MS)
+        headers = signer.headers(body or b"")
         reply = await self.http.call(method, url, within(until - monotonic()), headers, body)
         if reply.status == 403:
             # A new session reads the credentials file again, so a repair needs no restart.
@@ -65,6 +97,13 @@ class AwsClient:
     async def close(self) -> None:
         self._credentials.close()
         await self.http.close()
+
+    def _new_signer(
+        self, credentials: ReadOnlyCredentials, method: str, url: URL, second: int
+    ) -> _Signer:
+        """A signature holds its time, so `second` is here to expire the cached signer."""
+        empty = AWSRequest(method, str(url), {"Content-Type": self._content_type})
+        return _Signer(SigV4Auth(credentials, self._service, self._region), empty)
 
     def _load_credentials(self) -> tuple[ReadOnlyCredentials, int]:
         """Find credentials, and how long to keep them. Blocks on files, programs or AWS."""
