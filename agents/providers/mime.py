@@ -1,12 +1,11 @@
-"""Writes an email for SMTP and SES.
+"""Writes an email for SMTP, and the headers that SES takes as fields.
 
 `email.message` takes milliseconds for each message, and decodes a subject that looks encoded.
-Our mail has only two shapes, so this joins parts that the standard library has encoded.
+Our mail has only two shapes, so this joins pieces that `binascii` has encoded.
 """
 
 import re
-from binascii import b2a_qp
-from email.header import Header
+from binascii import b2a_base64, b2a_qp
 from email.utils import formataddr, formatdate, parseaddr, unquote
 from functools import lru_cache
 
@@ -16,15 +15,18 @@ from agents.providers.base import Message, Undeliverable
 from schemas.errors import Invalid
 
 # Quoted-printable text never holds `=_`, so no body can end its own part.
-_BOUNDARY = "=_belfry"
+_MULTIPART = b'Content-Type: multipart/alternative; boundary="=_belfry"\r\n'
+_DELIMITER = b"\r\n--=_belfry"
 _LONGEST_HEADER_VALUE = 900  # A line may have 998 bytes.
-_LONGEST_ENCODED_LINE = 76  # RFC 2047, which leaves 75 for an encoded word.
+# Whole characters, as many as keep an encoded subject's line within RFC 2047's 76 bytes.
+_WORD = re.compile(rb".{1,39}(?![\x80-\xbf])")
+# A chunk ends with a tag or a line, so that after a name of another length the cuts soon agree.
+_CHUNK = re.compile(r".{1,2048}[^>\r\n]{0,2048}(?:>|\r?\n)?", re.DOTALL)
 _NAME_AND_ADDRESS = re.compile(r"(.*)<([^<>]*)>")
 _QUOTED = re.compile(r'"([^"\\]|\\.)*"')
 _ADDRESS = re.compile(r"([A-Za-z0-9.!#$%&'*+/=?^_`{|}~-]{1,64})@(.{1,255})")
 _URL = re.compile(rf"https?://[!-;=?-~]{{1,{_LONGEST_HEADER_VALUE}}}")
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f\x85\u2028\u2029]+")
-_LINE_END = re.compile(rb"\r\n|\r|\n")
 
 
 class Composer:
@@ -37,7 +39,7 @@ class Composer:
         except Undeliverable:
             raise Invalid("must be an email address, or Name <address>", "sender") from None
         self._from = _from_header(_CONTROLS.sub(" ", name), self.address)
-        self.sender = self._from.replace("\r\n", "")
+        self.sender = unfolded(self._from)
         self._domain = self.address.rpartition("@")[2]
 
     def message_id(self, message: Message) -> str:
@@ -47,28 +49,22 @@ class Composer:
     def compose(self, message: Message, recipient: str) -> bytes:
         """The whole mail, with its headers. `recipient` must have been checked by `mailbox`."""
         content = message.content
-        lines = [
-            f"From: {self._from}",
-            f"To: {recipient}",
-            f"Subject: {_subject(content.title or '')}",
-            f"Date: {formatdate(usegmt=True)}",
-            f"Message-ID: {self.message_id(message)}",
-            *_unsubscribe_headers(message.unsubscribe_url),
-            "MIME-Version: 1.0",
-        ]
+        headers = {
+            "From": self._from,
+            "To": recipient,
+            "Subject": subject(message),
+            "Date": formatdate(usegmt=True),
+            "Message-ID": self.message_id(message),
+            **unsubscribe_headers(message),
+            "MIME-Version": "1.0",
+        }
+        head = "".join([f"{name}: {value}\r\n" for name, value in headers.items()]).encode()
+        body = _part(b"plain", content.body)
         if content.html:
-            lines += [
-                f'Content-Type: multipart/alternative; boundary="{_BOUNDARY}"',
-                "",
-                f"--{_BOUNDARY}",
-                _part("plain", content.body),
-                f"--{_BOUNDARY}",
-                _part("html", content.html),
-                f"--{_BOUNDARY}--",
-            ]
-        else:
-            lines.append(_part("plain", content.body))
-        return "\r\n".join([*lines, ""]).encode()
+            html = _part(b"html", content.html)
+            body = [_MULTIPART, _DELIMITER, b"\r\n", *body, _DELIMITER, b"\r\n", *html]
+            body += [_DELIMITER, b"--"]
+        return b"".join([head, *body, b"\r\n"])
 
 
 def split_address(text: str) -> tuple[str, str]:
@@ -102,35 +98,58 @@ def _ascii_domain(domain: str) -> str:
     return idna.encode(domain, uts46=True).decode()
 
 
-def _subject(title: str) -> str:
-    line = _CONTROLS.sub(" ", title).strip()
+def subject(message: Message) -> str:
+    """The Subject header's value, in ASCII. A long one is folded."""
+    line = _CONTROLS.sub(" ", message.content.title or "").strip()
     if line.isascii() and "=?" not in line and len(line) <= _LONGEST_HEADER_VALUE:
         return line
-    return _encoded_words("Subject", line)
+    return _encoded_words(line)
+
+
+def unsubscribe_headers(message: Message) -> dict[str, str]:
+    """The headers for one-click unsubscribe (RFC 8058), if the message has a link."""
+    if not (url := message.unsubscribe_url):
+        return {}
+    if not _URL.fullmatch(url):
+        raise Undeliverable("unusable_unsubscribe_url")
+    return {"List-Unsubscribe": f"<{url}>", "List-Unsubscribe-Post": "List-Unsubscribe=One-Click"}
+
+
+def unfolded(header: str) -> str:
+    return header.replace("\r\n", "")
 
 
 def _from_header(name: str, address: str) -> str:
     if name.isascii() and len(name) + len(address) <= _LONGEST_HEADER_VALUE // 2:
         return formataddr((name, address))  # Quoting can double the name's length.
-    return f"{_encoded_words('From', name)}\r\n <{address}>"
+    return f"{_encoded_words(name)}\r\n <{address}>"
 
 
-def _encoded_words(header: str, text: str) -> str:
-    return Header(text, "utf-8", _LONGEST_ENCODED_LINE, header).encode(linesep="\r\n")
+def _encoded_words(line: str) -> str:
+    words = (b2a_base64(word, newline=False).decode() for word in _WORD.findall(line.encode()))
+    return "\r\n ".join(f"=?utf-8?b?{word}?=" for word in words)
 
 
-def _unsubscribe_headers(url: str | None) -> list[str]:
-    """The headers for one-click unsubscribe (RFC 8058)."""
-    if not url:
-        return []
-    if not _URL.fullmatch(url):
-        raise Undeliverable("unusable_unsubscribe_url")
-    return [f"List-Unsubscribe: <{url}>", "List-Unsubscribe-Post: List-Unsubscribe=One-Click"]
+def _part(subtype: bytes, text: str) -> list[bytes]:
+    """A part's headers and body, in pieces so that the mail is copied only once."""
+    *chunks, last = _CHUNK.findall(text) or [""]
+    return [
+        b"Content-Type: text/%s; charset=utf-8\r\n" % subtype,
+        b"Content-Transfer-Encoding: quoted-printable\r\n\r\n",
+        *map(_encoded_chunk, chunks),
+        _quoted_printable(last),
+    ]
 
 
-def _part(subtype: str, text: str) -> str:
-    encoded = b2a_qp(_LINE_END.sub(b"\n", text.encode())).decode().replace("\n", "\r\n")
-    return (
-        f"Content-Type: text/{subtype}; charset=utf-8\r\n"
-        f"Content-Transfer-Encoding: quoted-printable\r\n\r\n{encoded}"
-    )
+@lru_cache(maxsize=512)
+def _encoded_chunk(chunk: str) -> bytes:
+    """Whole lines that more text can follow. Most chunks are the same for every reader."""
+    if chunk.endswith("\n"):
+        return _quoted_printable(chunk)
+    # The encoder finds room on the line for `=3D`, and its `=` becomes a soft line break.
+    return _quoted_printable(f"{chunk}=").removesuffix(b"3D") + b"\r\n"
+
+
+def _quoted_printable(text: str) -> bytes:
+    lines = text.encode().replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    return b2a_qp(lines).replace(b"\n", b"\r\n")

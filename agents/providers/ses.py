@@ -1,10 +1,9 @@
 """Email through Amazon SES v2, and its events, which arrive through SNS."""
 
-from base64 import b64encode
 from datetime import datetime
 from typing import Literal
 
-import orjson
+import msgspec
 from msgspec import Struct
 
 from agents.providers.base import (
@@ -22,7 +21,14 @@ from agents.providers.base import (
     Webhook,
 )
 from agents.providers.labels import attempt_labels, report_for
-from agents.providers.mime import Composer, mailbox, split_address
+from agents.providers.mime import (
+    Composer,
+    mailbox,
+    split_address,
+    subject,
+    unfolded,
+    unsubscribe_headers,
+)
 from agents.providers.subscription import Subscription
 from agents.providers.transport.aws import COMMON_CLASSES, AwsClient, aws_url
 from agents.providers.transport.http import JSON, endpoint
@@ -107,14 +113,14 @@ class Ses(Provider):
 
     async def send(self, message: Message) -> str:
         recipient = mailbox(message.address)
-        mail = b64encode(self._composer.compose(message, recipient)).decode()
         request = {
             **self._fixed_fields,
             "Destination": {"ToAddresses": [recipient]},
-            "Content": {"Raw": {"Data": mail}},
+            "Content": {"Simple": _simple_content(message)},
             "EmailTags": [{"Name": k, "Value": v} for k, v in attempt_labels(message)],
         }
-        reply = await self._aws.call("POST", self._send_url, orjson.dumps(request))
+        # orjson would hold eight times the mail's size until the reply came.
+        reply = await self._aws.call("POST", self._send_url, msgspec.json.encode(request))
         if reply.ok:
             return accepted_as((reply.read(_Answer) or _Answer()).message_id)
         error = _classify(reply)
@@ -152,6 +158,20 @@ class Ses(Provider):
         if f': {recipient.lower()}"' in text:
             return False
         return "not verified" in text or self._composer.address.lower() in text
+
+
+def _simple_content(message: Message) -> dict[str, object]:
+    """The parts for SES to assemble. A raw mail would have to be encoded twice, and is larger."""
+    texts = {"Text": message.content.body}
+    if message.content.html:
+        texts["Html"] = message.content.html
+    content: dict[str, object] = {
+        "Subject": {"Data": unfolded(subject(message))},
+        "Body": {part: {"Data": text, "Charset": "UTF-8"} for part, text in texts.items()},
+    }
+    if headers := unsubscribe_headers(message):
+        content["Headers"] = [{"Name": name, "Value": value} for name, value in headers.items()]
+    return content
 
 
 def _classify(reply: Reply) -> DeliveryError:

@@ -6,7 +6,14 @@ from collections.abc import AsyncIterator
 from contextlib import ExitStack, asynccontextmanager
 from time import monotonic
 
-from aiosmtplib import SMTP, SMTPException, SMTPResponseException
+from aiosmtplib import (
+    SMTP,
+    SMTPDataError,
+    SMTPException,
+    SMTPResponseException,
+    SMTPServerDisconnected,
+    SMTPStatus,
+)
 
 from agents.providers.base import (
     BadCredentials,
@@ -67,7 +74,7 @@ class Smtp(Provider):
                 await smtp.rcpt(recipient)
                 timer.reschedule((timer.when() or 0) + self._timeout_s / 2)
                 written = True
-                await smtp.data(mail)
+                await _send_data(smtp, mail)
         except (SMTPException, OSError) as error:
             raise _classify(error, written, recipient) from None
         return self._composer.message_id(message)
@@ -118,6 +125,22 @@ class Smtp(Provider):
             password=settings.password.reveal() if settings.password else None,
             timeout=None,
         )
+
+
+async def _send_data(smtp: SMTP, mail: bytes) -> None:
+    """`SMTP.data`, for mail whose lines all end in CRLF.
+
+    aiosmtplib's own runs two regular expressions over the mail, which cost more than all the rest.
+    """
+    reply = await smtp.execute_command(b"DATA")
+    if reply.code != SMTPStatus.start_input:
+        raise SMTPDataError(reply.code, reply.message)
+    if not (protocol := smtp.protocol):
+        raise SMTPServerDisconnected("Connection lost")
+    protocol.write(mail.replace(b"\n.", b"\n..") + b".\r\n")
+    reply = await protocol.read_response()
+    if reply.code != SMTPStatus.completed:
+        raise SMTPDataError(reply.code, reply.message)
 
 
 def _classify(error: Exception, written: bool, recipient: str = "") -> DeliveryError:

@@ -1,7 +1,9 @@
 """SES and SNS against moto, and against a scripted server for what moto never says."""
 
+import asyncio
 import json
 from email import message_from_string, policy
+from urllib.parse import quote
 
 import boto3
 import pytest
@@ -9,6 +11,8 @@ from aiohttp import web
 from botocore.auth import SigV4Auth
 from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
+from botocore.session import Session
+from botocore.validate import validate_parameters
 from moto.core import DEFAULT_ACCOUNT_ID
 from moto.ses.models import ses_backends
 from moto.sns.models import Subscription, sns_backends
@@ -30,6 +34,11 @@ REGION = "us-east-1"
 SNS = {"kind": "sns", "region": REGION}
 SES = {"kind": "ses", "region": REGION, "sender": "Belfry <no-reply@example.com>"}
 UNVERIFIED = "Email address is not verified. These failed the check in region US-EAST-1: "
+SEND_EMAIL = Session().get_service_model("sesv2").operation_model("SendEmail").input_shape
+
+
+def decoded(subject):
+    return message_from_string(f"Subject: {subject}", policy=policy.default)["Subject"]
 
 
 class ScriptedAws(LoopbackServer):
@@ -63,8 +72,26 @@ async def test_ses_sends_once_its_sender_is_verified(connect, moto):
         ses.create_email_identity(EmailIdentity="example.com")
         message_id = await provider.send(mail)
     (sent,) = ses_backends[DEFAULT_ACCOUNT_ID][REGION].sent_messages
-    assert (sent.id, set(sent.destinations)) == (message_id, {EMAIL})
-    assert message_from_string(sent.raw_data, policy=policy.default)["Subject"] == "Привет"
+    assert (sent.id, sent.destinations) == (message_id, {"ToAddresses": [EMAIL]})
+    assert (decoded(sent.subject), sent.body) == ("Привет", "<p>Hi</p>")
+
+
+@pytest.mark.parametrize("title", ["Hi", "=?utf-8?q?a?=", "Привет 🔔 " * 30 + "!"])
+@pytest.mark.parametrize("url", [None, "https://belfry.example/u/" + "t" * 880])
+@pytest.mark.parametrize("html", [None, '<p class="a">Zoë 🔔</p>\n' * 3000], ids=["plain", "html"])
+async def test_ses_is_given_each_part_as_its_api_describes(connect, aws, title, url, html):
+    mail = message(EMAIL, "Zoë\n.", title, html, unsubscribe_url=url)
+    await connect(SES, base_url=aws.url).send(mail)
+    sent = json.loads(aws.requests[0][1])
+    validate_parameters(sent, SEND_EMAIL)
+    content = sent["Content"]["Simple"]
+    subject = content["Subject"]["Data"]
+    assert (subject.isascii(), subject.isprintable(), decoded(subject)) == (True, True, title)
+    texts = {"Text": "Zoë\n."} | ({"Html": html} if html else {})
+    assert content["Body"] == {k: {"Data": text, "Charset": "UTF-8"} for k, text in texts.items()}
+    headers = [f"{each['Name']}: {each['Value']}" for each in content.get("Headers", [])]
+    one_click = [f"List-Unsubscribe: <{url}>", "List-Unsubscribe-Post: List-Unsubscribe=One-Click"]
+    assert headers == (one_click if url else [])
 
 
 async def test_an_event_signed_by_moto_is_accepted(connect):
@@ -84,16 +111,34 @@ async def test_an_event_signed_by_moto_is_accepted(connect):
     assert reports == [DeliveryReport("delivery-1", 1, "ses-1", "delivered")]
 
 
-async def test_the_signature_covers_the_request_as_it_arrives(connect, aws, monkeypatch):
+@pytest.mark.parametrize("path", ["", "/behind a/gateway"])
+async def test_each_signature_covers_its_request_as_it_arrives(connect, aws, monkeypatch, path):
     monkeypatch.setenv("AWS_SESSION_TOKEN", "session")
-    await connect(SES, base_url=aws.url).send(message(EMAIL))
-    ((request, body),) = aws.requests
+    aws.reply = {"text": '{"MessageId": "ses-1", "SendingEnabled": true}'}
+    provider = connect(SES, base_url=aws.url + quote(path))
+    for text in ("One", "Two"):
+        await provider.send(message(EMAIL, text))
+    await provider.check()
     names = ["content-type", "host", "x-amz-date", "x-amz-security-token"]
-    arrived = AWSRequest("POST", str(request.url), {n: request.headers[n] for n in names}, body)
-    arrived.context["timestamp"] = request.headers["x-amz-date"]
     signer = SigV4Auth(Credentials("testing", "testing", "session"), "ses", REGION)
-    text = signer.string_to_sign(arrived, signer.canonical_request(arrived))
-    assert request.headers["Authorization"].endswith(f"={signer.signature(text, arrived)}")
+    for request, body in aws.requests:
+        headers = {name: request.headers[name] for name in names}
+        arrived = AWSRequest(request.method, str(request.url), headers, body)
+        arrived.context["timestamp"] = request.headers["x-amz-date"]
+        text = signer.string_to_sign(arrived, signer.canonical_request(arrived))
+        assert request.headers["Authorization"] == (
+            f"AWS4-HMAC-SHA256 Credential={signer.scope(arrived)}, "
+            f"SignedHeaders={';'.join(names)}, Signature={signer.signature(text, arrived)}"
+        )
+
+
+async def test_a_signature_carries_the_current_time(connect, aws):
+    provider = connect(SES, base_url=aws.url)
+    await provider.send(message(EMAIL))
+    await asyncio.sleep(1)
+    await provider.send(message(EMAIL))
+    first, second = (request.headers["x-amz-date"] for request, _ in aws.requests)
+    assert first < second
 
 
 async def test_ses_labels_each_attempt(connect, aws):

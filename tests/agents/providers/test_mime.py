@@ -40,6 +40,28 @@ def test_any_text_stays_text(title, body, html):
     assert [lines(part.get_content()) for part in mail.iter_parts()] == [lines(body), lines(html)]
 
 
+@given(st.sampled_from("x >\n\r.Ж"), st.integers(2040, 2050) | st.integers(4090, 4100), texts)
+def test_a_long_text_stays_whole_wherever_it_is_cut(filler, length, rest):
+    text = (filler * length + rest) * 2
+    raw = compose(body=text, html=text)
+    assert not re.search(rb"\r(?!\n)|(?<!\r)\n|[ \t]\r\n", raw)
+    assert max(map(len, raw.split(b"\r\n"))) <= 998
+    assert [lines(part.get_content()) for part in parse(raw).iter_parts()] == [lines(text)] * 2
+
+
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", ""])
+def test_each_reader_of_a_newsletter_gets_their_own(line_end):
+    rows = [f'<p class="story">Café {"news. " * (n % 40)}{n}</p>{line_end}' for n in range(400)]
+    for name in ["Ana", "Ben", "Дарья 🔔", "Ana"]:
+        html = "".join([name, *rows[:200], name, *rows[200:], name])
+        raw = compose(body=name, html=html)
+        assert max(map(len, raw.split(b"\r\n"))) <= 76
+        assert [lines(part.get_content()) for part in parse(raw).iter_parts()] == [
+            name,
+            lines(html),
+        ]
+
+
 @pytest.mark.parametrize(
     "title", ["D'Arc & <Co>", "=?utf-8?q?a?=", "Привет 🔔 " * 30 + "!", "x" * 999]
 )

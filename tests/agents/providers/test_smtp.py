@@ -58,6 +58,21 @@ async def test_a_refused_message_keeps_its_address(connect, smtp):
     assert await failure(provider.send(message(EMAIL))) == (Undeliverable, "554 5.7.1")
 
 
+async def test_a_long_mail_with_dots_that_start_lines_arrives_whole(connect, smtp):
+    body = "".join(f".{'.' * (n % 200)}é\n" for n in range(3000)) + "End"
+    await connect(smtp.settings).send(message(EMAIL, body))
+    assert [call.text for call in smtp.calls] == [body]
+
+
+async def test_a_refused_data_command_is_not_followed_by_the_mail(connect, smtp):
+    async def accept_and_forget(*command):
+        return "250 OK"
+
+    smtp.handle_RCPT = accept_and_forget
+    _, code = await failure(connect(smtp.settings).send(message(EMAIL)))
+    assert (code, smtp.calls) == ("503", [])
+
+
 async def test_a_password_reset_does_not_queue_behind_a_campaign(connect, smtp):
     smtp.behaviour = lambda call: HANG if call.text == "Sale" else None
     provider = connect(smtp.settings, connections=1)
