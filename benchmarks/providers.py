@@ -1,0 +1,133 @@
+"""Real-sized campaigns through each provider, over TLS, from Kafka to a final status."""
+
+import json
+import subprocess
+import time
+from contextlib import contextmanager
+from email import message_from_string, policy
+from typing import NamedTuple
+from urllib.parse import parse_qs
+
+from benchmarks import campaigns
+from benchmarks.lab import PINNED, Figure, cpu_seconds, module, until_history_is_current
+from benchmarks.stand_ins import stand_ins
+from tests.support.deployment import until
+from tests.support.traffic import UNRESTRICTED, Ledger, by_user, populate
+
+_CHANNELS = {"apns": "push", "fcm": "push", "twilio": "sms", "sns": "sms"}
+_CHANNELS |= {"ses": "email", "smtp": "email"}
+_NAMES = {"apns": "APNs", "fcm": "FCM", "sns": "SNS", "ses": "SES", "smtp": "SMTP"}
+_COUNTS = {"push": 20_000, "sms": 20_000, "email": 10_000}
+_USERS = 20_000
+_PUBLIC_URL = "https://belfry.example"
+
+
+class _Run(NamedTuple):
+    per_second: float
+    per_cpu_second: float
+
+
+def newsletter(lab):
+    """What a 60 KB newsletter through SES costs a worker, beside an SMS through Twilio."""
+    with stand_ins(lab.path()) as servers, _worker(lab, servers, "twilio", "ses") as work_off:
+        for seed in lab.seeds:
+            sms, mail = (work_off(kind, seed).per_cpu_second for kind in ("twilio", "ses"))
+            yield Figure("newsletter: an SMS through Twilio", sms, "messages/CPU-second")
+            yield Figure("newsletter: 60 KB through SES", mail, "messages/CPU-second")
+            yield Figure("a newsletter, to an SMS", mail / sms, "× SMS", 1 / 3)
+
+
+def providers(lab):
+    """A worker's rate through each provider, beside a bare loop's on the same core."""
+    with stand_ins(lab.path()) as servers:
+        for kinds in (("apns", "fcm", "sns", "ses"), ("smtp",)):  # One provider for each channel.
+            with _worker(lab, servers, *kinds) as work_off:
+                for seed in lab.seeds:
+                    for kind in kinds:
+                        bare, busy = _bare_rate(lab, servers, kind, seed)
+                        rate, name = work_off(kind, seed).per_second, _NAMES[kind]
+                        yield Figure(f"{name}: Belfry", rate, "messages/s")
+                        yield Figure(f"{name}: bare loop", bare, "messages/s")
+                        yield Figure(f"{name}: the stand-in, under the bare loop", busy, "cores")
+                        yield Figure(f"{name}, to a bare loop", rate / bare, "× bare loop", 0.5)
+
+
+@contextmanager
+def _worker(lab, servers, *kinds):
+    """Yields a function that queues a campaign, starts the worker on it and checks the outcome."""
+    chosen = {kind: servers.providers[kind] for kind in kinds}
+    with lab.site(**UNRESTRICTED, providers=chosen, http={"public_url": _PUBLIC_URL}) as site:
+        worker, users = site.worker(prefix=(*servers.prefix, *PINNED)), lab.size(_USERS // 2) * 2
+        populate(site, worker.api, users)
+        ledger = Ledger(site)
+
+        def until_idle():
+            until(lambda: time.sleep(0.1) or site.unread() == 0, 600)
+            until_history_is_current(worker.api)
+
+        def work_off(kind, seed):
+            channel = _CHANNELS[kind]
+            readers = campaigns.readers(seed, lab.size(_COUNTS[channel]))
+            worker.api.put(f"/v1/templates/{kind}", campaigns.template(seed, channel))
+            until_idle()
+            worker.stop()
+            requests = list(_requests(kind, readers, users))
+            site.produce("notifications-marketing", requests, by_user)
+            worker.start()
+            began, cpu_before = time.monotonic(), cpu_seconds(worker.process)
+            servers.until_it_has(len(readers))
+            until_idle()
+            seconds, cpu = time.monotonic() - began, cpu_seconds(worker.process) - cpu_before
+            keys = {each["idempotencyKey"] for each in requests}
+            assert ledger.until_final(keys) == {"sent": len(readers)}
+            _checked_arrivals(servers, kind, seed, readers)
+            return _Run(len(readers) / seconds, len(readers) / cpu)
+
+        yield work_off
+
+
+def _requests(kind, readers, users):
+    for number, reader in enumerate(readers):
+        # Even users have an iPhone, and odd ones an Android phone.
+        user = {"apns": 2 * number, "fcm": 2 * number + 1}.get(kind, number) % users
+        key = f"{kind}-{reader['ref']}"
+        request = {"idempotencyKey": key, "userId": f"user-{user}", "templateId": kind}
+        yield request | {"variables": reader}
+
+
+def _bare_rate(lab, servers, kind, seed):
+    """The rate past the first fifth, and the share of a core that it takes of the stand-in."""
+    count, cpu_before = lab.size(_COUNTS[_CHANNELS[kind]]), servers.cpu_seconds
+    loop = module("peers.bare_providers", json.dumps(servers.providers[kind]), seed, count)
+    subprocess.run([*servers.prefix, *PINNED, *map(str, loop)], check=True)
+    cpu = servers.cpu_seconds - cpu_before
+    times = _checked_arrivals(servers, kind, seed, campaigns.readers(seed, count))
+    rate = (count - count // 5) / (times[-1] - times[count // 5])
+    return rate, rate * cpu / count
+
+
+def _checked_arrivals(servers, kind, seed, readers):
+    """When the messages arrived. Each must have come once, and the last is read in full."""
+    references, times = zip(*servers.get("/log"), strict=True)
+    by_reference = {reader["ref"]: reader for reader in readers}
+    assert sorted(references) == sorted(by_reference)
+    written = campaigns.content(seed)[_CHANNELS[kind]]
+    expected = campaigns.filled(written.get("html", written["body"]), by_reference[references[-1]])
+    before, _, after = expected.partition("{{ unsubscribe_url }}")
+    text = _text(kind, servers.get("/last"))
+    assert text.startswith(before) and text.endswith(after)
+    return times
+
+
+def _text(kind, message):
+    match kind:
+        case "apns":
+            return json.loads(message)["aps"]["alert"]["body"]
+        case "fcm":
+            return json.loads(message)["message"]["notification"]["body"]
+        case "ses":
+            return json.loads(message)["Content"]["Simple"]["Body"]["Html"]["Data"]
+        case "smtp":
+            mail = message.replace("\r\n", "\n").replace("\n.", "\n")
+            return message_from_string(mail, policy=policy.default).get_body().get_content()
+    return parse_qs(message)["Body" if kind == "twilio" else "Message"][0]
