@@ -5,6 +5,7 @@ import ssl
 from collections import deque
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import cast
 
 from h2 import events
@@ -20,7 +21,6 @@ from agents.providers.transport.replies import Reply
 
 Headers = list[tuple[bytes, bytes]]
 
-# h2 walks every open stream to start a new one, so more than this costs more than it gains.
 _MOST_STREAMS = 1000
 # A firewall may cut an idle connection and tell neither end, and a request written to it would be
 # in doubt. So after this much silence, requests wait until a PING has been answered.
@@ -34,6 +34,30 @@ class _DrainingStateMachine(H2ConnectionStateMachine):
 
     def process_input(self, input_: ConnectionInputs) -> list[events.Event]:
         return [] if input_ is ConnectionInputs.RECV_GOAWAY else super().process_input(input_)
+
+
+class _Connection(H2Connection):
+    """h2's connection, without the two things that take most of its time."""
+
+    def __init__(self) -> None:
+        super().__init__(H2Configuration(validate_outbound_headers=False))
+        self.state_machine = _DrainingStateMachine()
+        # Huffman coding in Python is slow, and saves little on a random token.
+        self.encoder.encode = partial(self.encoder.encode, huffman=False)  # type: ignore[method-assign]
+
+    @property
+    def open_outbound_streams(self) -> int:
+        """h2 would walk every stream to start one. Ours are dropped as they end."""
+        return len(self.streams)
+
+    def drop_stream(self, stream_id: int) -> None:
+        """Forget a stream. One that is still open is reset, or the server would count it."""
+        if not (stream := self.streams.get(stream_id)):
+            return
+        if not stream.closed:
+            with suppress(ProtocolError):  # The connection has failed, and all its streams.
+                self.reset_stream(stream_id, ErrorCodes.CANCEL)
+        self._closed_streams[stream_id] = self.streams.pop(stream_id).closed_by
 
 
 @dataclass(slots=True, eq=False)
@@ -54,8 +78,7 @@ class Http2Connection(asyncio.Protocol):
         self.retired = False
         self._proxy = proxy_for(url)
         self._loop = asyncio.get_running_loop()
-        self._h2 = H2Connection(H2Configuration(validate_outbound_headers=False))
-        self._h2.state_machine = _DrainingStateMachine()
+        self._h2 = _Connection()
         self._transport: asyncio.Transport | None = None
         self._waiting: deque[_Request] = deque()
         self._streams: dict[int, _Request] = {}
@@ -245,8 +268,4 @@ class Http2Connection(asyncio.Protocol):
         request.outcome.set_result(outcome)
         self._blocked.pop(request.stream_id, None)
         if self._streams.pop(request.stream_id, None):
-            # A stream that ends early must be closed, or it would count against the limit.
-            stream = self._h2.streams.get(request.stream_id)
-            if stream and not stream.closed:
-                with suppress(ProtocolError):  # The connection has failed, and all its streams.
-                    self._h2.reset_stream(request.stream_id, ErrorCodes.CANCEL)
+            self._h2.drop_stream(request.stream_id)

@@ -100,6 +100,18 @@ async def test_the_stream_limit_can_shrink(peer):
     assert (await last).status == 200
 
 
+async def test_a_reply_that_crosses_a_cancellation_is_ignored(peer):
+    cancelled, stream_id = await start(peer)
+    peer.transport.pause_reading()
+    cancelled.cancel()
+    await asyncio.wait([cancelled])
+    peer.answer(stream_id)
+    peer.transport.resume_reading()
+    request, stream_id = await start(peer)
+    peer.answer(stream_id)
+    assert (await request).status == 200
+
+
 async def test_a_connection_that_has_gone_silent_is_retired(peer):
     peer.transport.pause_reading()
     assert await failure(peer.client.request(HEADERS, b"{}", 0.05)) == (InDoubt, "timeout")
