@@ -97,18 +97,18 @@ def _requests(kind, readers, users):
 
 def _bare_rate(lab, servers, kind, seed):
     """The rate past the first fifth, and the share of a core that it takes of the stand-in."""
-    count, cpu_before = lab.size(_COUNTS[_CHANNELS[kind]]), servers.cpu_seconds
+    count = lab.size(_COUNTS[_CHANNELS[kind]])
     loop = module("peers.bare_providers", json.dumps(servers.providers[kind]), seed, count)
     subprocess.run([*servers.prefix, *PINNED, *map(str, loop)], check=True)
-    cpu = servers.cpu_seconds - cpu_before
-    times = _checked_arrivals(servers, kind, seed, campaigns.readers(seed, count))
-    rate = (count - count // 5) / (times[-1] - times[count // 5])
-    return rate, rate * cpu / count
+    arrivals = _checked_arrivals(servers, kind, seed, campaigns.readers(seed, count))[count // 5 :]
+    (_, began, cpu_before), (_, ended, cpu_after) = arrivals[0], arrivals[-1]
+    return len(arrivals) / (ended - began), (cpu_after - cpu_before) / (ended - began)
 
 
 def _checked_arrivals(servers, kind, seed, readers):
-    """When the messages arrived. Each must have come once, and the last is read in full."""
-    references, times = zip(*servers.get("/log"), strict=True)
+    """The stand-in's log. Each message must have come once, and the last is read in full."""
+    arrivals = servers.get("/log")
+    references = [reference for reference, *_ in arrivals]
     by_reference = {reader["ref"]: reader for reader in readers}
     assert sorted(references) == sorted(by_reference)
     written = campaigns.content(seed)[_CHANNELS[kind]]
@@ -116,7 +116,7 @@ def _checked_arrivals(servers, kind, seed, readers):
     before, _, after = expected.partition("{{ unsubscribe_url }}")
     text = _text(kind, servers.get("/last"))
     assert text.startswith(before) and text.endswith(after)
-    return times
+    return arrivals
 
 
 def _text(kind, message):

@@ -2,8 +2,8 @@
 
 They parse as little as they can, so as not to be the bottleneck. Run as a module with a directory
 for the certificate, and four ports: control, HTTPS, HTTP/2 and SMTP. On the first, `GET /log` gives
-each message's reference and time of arrival, and forgets them. `GET /count` gives how many there
-are, and `GET /last` the last one whole.
+each message's reference, with the time and this process's CPU time when it arrived, and forgets
+them. `GET /count` gives how many there are, and `GET /last` the last one whole.
 """
 
 import asyncio
@@ -23,7 +23,7 @@ from hyperframe.frame import DataFrame, HeadersFrame, PingFrame, SettingsFrame, 
 
 from benchmarks.campaigns import REFERENCE
 from benchmarks.carrier import ANSWER_S, Carrier, until_listening
-from benchmarks.lab import cpu_seconds, module, running
+from benchmarks.lab import module, running
 from tests.support.broker import free_port
 from tests.support.fakes.keys import pem, rsa_key, server_tls
 
@@ -52,7 +52,8 @@ class _Connection(asyncio.Protocol):
         self._transport = transport
 
     def _accept(self, message, answer):
-        self._log.arrivals.append((REFERENCE.search(message)[0].decode(), time.time()))
+        reference = REFERENCE.search(message)[0].decode()
+        self._log.arrivals.append((reference, time.time(), time.process_time()))
         self._log.last = message
         asyncio.get_running_loop().call_later(ANSWER_S, self._write, answer)
 
@@ -133,10 +134,9 @@ class _Smtp(_Connection):
 class StandIns(Carrier):
     """`providers` has settings by kind. A client needs `prefix`, which sets its environment."""
 
-    def __init__(self, process, directory, ports):
+    def __init__(self, directory, ports):
         control, https, http2, smtp = ports
         super().__init__(control)
-        self._process = process
         ca_file, apple, google = (
             str(directory / name) for name in ("loopback.pem", "apns.p8", "fcm.json")
         )
@@ -167,18 +167,14 @@ class StandIns(Carrier):
             *("GOOGLE_API_ENABLE_RUNTIME_BOUND_TOKEN=false", "GCE_METADATA_MTLS_MODE=none"),
         )
 
-    @property
-    def cpu_seconds(self):
-        return cpu_seconds(self._process)
-
 
 @contextmanager
 def stand_ins(directory):
     directory.mkdir()
     ports = [free_port() for _ in range(4)]
-    with running(*module("stand_ins", directory, *ports)) as process:
+    with running(*module("stand_ins", directory, *ports)):
         until_listening(ports[0])
-        yield StandIns(process, directory, ports)
+        yield StandIns(directory, ports)
 
 
 async def _serve(directory, control, *ports):
