@@ -49,6 +49,16 @@ class Rejection(Part):
     """A device that has registered again since then is not dead."""
 
 
+class RenderArgs(Part):
+    """With the version of its template, all that is needed to render a message again."""
+
+    variables: str
+    """JSON."""
+    locale: str
+    zone: str
+    default_locale: str
+
+
 class Delivery(Stored):
     """One message to one address."""
 
@@ -57,7 +67,7 @@ class Delivery(Stored):
     channel: ChannelName
     address: str
     content: Content | None
-    """A social delivery has none: it says what its inbox row says when it is sent."""
+    """None if it is rendered when it is sent: from `render_args`, or if social, from its row."""
     deadline_ms: int
     events: int = 0
     """How many status events it has had. With its id, that names the next."""
@@ -103,6 +113,8 @@ class Delivery(Stored):
     owner: str | None = None
     """The provider that is known to accept its device's token, and so is tried first."""
     rejections: tuple[Rejection, ...] = ()
+    render_args: RenderArgs | None = None
+    """In place of content that is long, and mostly the same for every reader."""
 
 
 Outcome = Literal[

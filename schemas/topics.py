@@ -21,6 +21,8 @@ class Topic:
     """Its partition count, if that is not the one that Belfry's topics share."""
     any_size: bool = False
     """Whether it works with whatever partition count it already has."""
+    compressed: bool = True
+    """Whether transactions write it with zstd. Not where that would be much of the work."""
 
     def name_in(self, settings: Settings) -> str:
         if not self.public:
@@ -50,8 +52,9 @@ def repartition_topic_of(public: Topic) -> Topic:
 BROKER_TIME = {"message.timestamp.type": "LogAppendTime"}
 
 
-def _public(name: str, retention_days: int) -> Topic:
-    return Topic(name, public=True, any_size=True, config=kept_for(retention_days * DAY_MS))
+def _public(name: str, retention_days: int, *, compressed: bool = True) -> Topic:
+    config = kept_for(retention_days * DAY_MS)
+    return Topic(name, True, config, any_size=True, compressed=compressed)
 
 
 def _input(name: str) -> Topic:
@@ -62,7 +65,7 @@ ENGAGEMENT_EVENTS = _input("engagement-events")
 NOTIFICATIONS_TRANSACTIONAL = _input("notifications-transactional")
 NOTIFICATIONS_MARKETING = _input("notifications-marketing")
 USER_UPDATES = _input("user-updates")
-AGGREGATED_NOTIFICATIONS = _public("aggregated-notifications", 7)
+AGGREGATED_NOTIFICATIONS = _public("aggregated-notifications", 7, compressed=False)
 DEAD_LETTERS = _public("dead-letters", 30)
 # Each partition's history is rebuilt from its own part of this topic, so the counts must agree.
 STATUS_RETENTION_MS = 30 * DAY_MS
@@ -81,4 +84,5 @@ CHECKPOINTS = Topic(
     # The open segment is never compacted, and a reader has to read all of it.
     config={"cleanup.policy": "compact", "segment.bytes": str(16 << 20)} | BROKER_TIME,
     size=1,
+    compressed=False,
 )

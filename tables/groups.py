@@ -105,12 +105,12 @@ def _place_deletion(key: bytes, deletion: Deletion) -> Unhashed:
 class GroupTables:
     def __init__(self, life_ms: int) -> None:
         retention_ms = life_ms + _RETENTION_SLACK_MS
-        self.groups = Table("groups", Group, retention_ms, _place_group)
-        self.people = Table("group-people", Person, retention_ms)
+        self.groups = Table("groups", Group, retention_ms, _place_group, compressed=False)
+        self.people = Table("group-people", Person, retention_ms, compressed=False)
         self.deletions = Table("deleted-entities", Deletion, retention_ms, _place_deletion)
 
 
-WINDOWS = Timers(timer_table("windows"), "")
+WINDOWS = Timers(timer_table("windows", compressed=False), "")
 
 
 _encode = msgspec.msgpack.Encoder().encode

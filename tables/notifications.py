@@ -97,6 +97,20 @@ class Pace(Stored):
     ordered_ms: int
 
 
+class Line(Part):
+    """Deliveries that wait for the same providers. See `agents/delivery/backlog.py`."""
+
+    route: list[str]
+    """Their providers, best first."""
+    from_ms: int
+    """None of them joined before this."""
+    size: int = 0
+
+
+class Lines(Stored):
+    by_name: dict[str, Line]
+
+
 def _place_mark(key: bytes, mark: Mark) -> int | Unhashed:
     """Marketing that was addressed by `to` may wait on any partition."""
     is_of_address = mark.kind in ("suppressed", "unsubscribed")
@@ -110,6 +124,7 @@ DELIVERIES = Table("deliveries", Delivery)
 FREQUENCY_COUNTERS = Table("allowances", FrequencyCounters, 2 * DAY_MS)
 MARKS = Table("marks", Mark, QUEUE_RETENTION_MS + DAY_MS, placement=_place_mark)
 PACES = Table("campaign-paces", Pace, 30 * DAY_MS, placement=on_own_partition)
+BACKLOGS = Table("backlogs", Lines, placement=on_own_partition)
 START_MARKS = Table("start-marks", StartMark, 2 * DAY_MS, placement=on_own_partition)
 
 TIMERS = timer_table("delivery-timers")
@@ -123,7 +138,7 @@ RECEIPT_TIMERS = Timers(TIMERS, "receipts")
 @cache
 def send_timers(queue: Topic) -> Timers:
     """The timers of the sender that reads this topic."""
-    return Timers(TIMERS, queue.name)
+    return Timers(TIMERS, queue.name, is_polled=True)
 
 
 def reached_key(an_id: str) -> bytes:

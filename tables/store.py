@@ -93,15 +93,15 @@ class Overlay:
 
     def __init__(self, base: Readable) -> None:
         self.changes: Changes = {}
-        self._base = base
+        self.base = base
         self._order: SortedList | None = None
 
     def get_many(self, keys: list[bytes]) -> dict[bytes, bytes]:
         changes = self.changes
         changed = changes.keys() & keys if changes else ()
         if not changed:
-            return self._base.get_many(keys)
-        found = self._base.get_many([key for key in keys if key not in changed])
+            return self.base.get_many(keys)
+        found = self.base.get_many([key for key in keys if key not in changed])
         for key in filter(changed.__contains__, keys):  # A set's order differs between runs.
             if value := changes[key]:
                 found[key] = value
@@ -109,10 +109,10 @@ class Overlay:
 
     def scan(self, start: bytes, stop: bytes, limit: int) -> list[tuple[bytes, bytes]]:
         if not self.changes:
-            return self._base.scan(start, stop, limit)
+            return self.base.scan(start, stop, limit)
         entries: list[tuple[bytes, bytes]] = []
         while len(entries) < limit and start < stop:
-            page = self._base.scan(start, stop, limit)
+            page = self.base.scan(start, stop, limit)
             page_stop = page[-1][0] + b"\0" if len(page) == limit else stop
             merged: Changes = dict(page)
             merged.update((key, self.changes[key]) for key in self._changed(start, page_stop))

@@ -43,13 +43,17 @@ class Table[V]:
         kind: type[V],
         retention_ms: int | None = None,
         placement: Placement[V] = by_key_hash,
+        *,
+        compressed: bool = True,
     ) -> None:
         self.name = name
         self.placement = placement
         self.retention_ms = retention_ms
         self.encode = msgspec.msgpack.Encoder().encode
         self._decode: Callable[[bytes], V] = msgspec.msgpack.Decoder(kind).decode
-        self.changelog = Topic(f"{name}-changelog", config=_changelog_config(retention_ms))
+        self.changelog = Topic(
+            f"{name}-changelog", config=_changelog_config(retention_ms), compressed=compressed
+        )
 
     def replay(self, store: Readable, records: Iterable[Record]) -> Changes:
         """The changes that these records of the changelog stand for."""

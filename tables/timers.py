@@ -14,22 +14,25 @@ from tables.store import Readable, prefix_end
 from tables.table import Table
 
 KEYS_PER_ENTRY = 200
+POLL = b"poll"
+"""The key that an agent is given for a poll. See `Batch.poll`."""
 
 
 class Due(Stored):
     keys: list[bytes]
 
 
-def timer_table(name: str) -> Table[Due]:
+def timer_table(name: str, *, compressed: bool = True) -> Table[Due]:
     """An entry holds many keys, so it belongs to no single hash."""
-    return Table(name, Due, placement=on_own_partition)
+    return Table(name, Due, placement=on_own_partition, compressed=compressed)
 
 
 class Timers:
     """One agent's queue of timers. Queues with different names can share a table."""
 
-    def __init__(self, table: Table[Due], name: str) -> None:
+    def __init__(self, table: Table[Due], name: str, *, is_polled: bool = False) -> None:
         self.table = table
+        self.is_polled = is_polled
         self.prefix = name.encode() + b"\0"
 
     def entries(self, due_ms: int, keys: list[bytes]) -> Iterator[tuple[bytes, bytes]]:
@@ -40,9 +43,12 @@ class Timers:
     def key_at(self, due_ms: int) -> bytes:
         return self.prefix + due_ms.to_bytes(8)
 
+    def due_ms_of(self, entry: bytes) -> int:
+        return int.from_bytes(entry.removeprefix(self.prefix)[:8])
+
     def first_from(self, source: Readable, cursor: bytes) -> tuple[int, bytes, list[bytes]] | None:
         """The due time, entry key and timer keys of the earliest entry at or after `cursor`."""
         found = source.scan(cursor, prefix_end(self.prefix), 1)
         for entry, due in self.table.decode_all(dict(found)).items():
-            return int.from_bytes(entry.removeprefix(self.prefix)[:8]), entry, due.keys
+            return self.due_ms_of(entry), entry, due.keys
         return None

@@ -9,6 +9,7 @@ import logging
 from collections import defaultdict, deque
 from collections.abc import Callable, Coroutine
 from functools import partial
+from math import inf
 from typing import Any, Protocol, get_args
 
 from msgspec import Struct
@@ -29,9 +30,10 @@ QUEUE_S = 0.25
 """How much of the provider's rate is committed ahead of its calls."""
 QUEUE_TIMEOUT_MS = 3000
 """A call that has not started this long after its commit is handed back."""
-MAX_UNWRITTEN = 40
+MAX_UNWRITTEN = 48
 """The most calls that are marked and not yet written to the provider: what a crash can lose."""
 _REPORTING_MS = 3000
+_SLOW_AFTER_MS = 10_000
 _STALL_MS, _STALL_CALLS = 2000, 5
 _RECHECK_MS, _CONNECTING_MS = 200, 2
 # Of the last so many results, most must be good before a suspect verdict on an address is believed.
@@ -97,6 +99,7 @@ class ProviderDispatcher:
         self._is_marking = False
         self._alarm_ms = 0
         self._answered_ms = 0
+        self._idle_ms = dict.fromkeys(self.waiting, 0)
         self._verdicts = deque[bool](maxlen=_VERDICTS_WEIGHED)
 
     @property
@@ -123,6 +126,13 @@ class ProviderDispatcher:
         timeout_ms = _STALL_MS + self._group.commit_ms
         return self.in_flight >= _STALL_CALLS and self._clock() - self._answered_ms > timeout_ms
 
+    def is_slow(self, priority: Priority) -> bool:
+        """Whether it has a rate limit, or has long had calls of this class waiting for it."""
+        is_behind = (
+            self.waiting[priority] and self._clock() > self._idle_ms[priority] + _SLOW_AFTER_MS
+        )
+        return bool(is_behind) or self.rate < inf
+
     def capacity(self, priority: Priority) -> int:
         depth = min(self.rate * QUEUE_S + 1, 4 * self._concurrency, MAX_IN_FLIGHT)
         return max(0, int(depth) - self.waiting[priority])
@@ -142,6 +152,8 @@ class ProviderDispatcher:
         lease_ms = start_by_ms + self._after_start_ms + self._group.commit_ms
         if is_probe := self.breaker != "closed":
             self._breaker.probe(self._clock() + lease_ms - now_ms)
+        if not self.waiting[message.priority]:
+            self._idle_ms[message.priority] = self._clock()
         self.waiting[message.priority] += 1
         start_by_ms = min(start_by_ms, message.deadline_ms)
         return ProviderCall(

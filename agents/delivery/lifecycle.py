@@ -26,7 +26,7 @@ def defer(
     key, is_news = id_key(delivery.id), why is not None and why != delivery.waiting_for
     due_ms = min(due_ms, delivery.deadline_ms)
     # One that is only being deferred again needs no more than a new timer.
-    if is_news or delivery.state != "waiting":
+    if is_news or delivery.state != "waiting" or delivery.due_ms > uow.now_ms:
         states.advance(delivery, event)
         delivery.due_ms = due_ms
         if why and is_news:
@@ -34,6 +34,17 @@ def defer(
             uow.report_delivery(delivery, "deferred", why, detail)
         uow.batch.put(DELIVERIES, key, delivery)
     uow.batch.wake(send_timers(queue_of(delivery)), due_ms, key)
+
+
+def hold(uow: UnitOfWork, delivery: Delivery, why: Why | None) -> None:
+    """Store one that has joined a line of the backlog. Its only timer is for its deadline."""
+    states.advance(delivery, "defer")
+    if why and why != delivery.waiting_for:
+        delivery.waiting_for, delivery.due_ms = why, 0  # Nobody knows when it will go.
+        uow.report_delivery(delivery, "deferred", why)
+    key, delivery.due_ms = id_key(delivery.id), delivery.deadline_ms
+    uow.batch.put(DELIVERIES, key, delivery)
+    uow.batch.wake(send_timers(queue_of(delivery)), delivery.deadline_ms, key)
 
 
 def await_receipt(uow: UnitOfWork, delivery: Delivery, until_ms: int) -> None:

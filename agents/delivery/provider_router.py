@@ -28,22 +28,36 @@ class ProviderRouter:
         }
         self.routes = cache(self._routes)
 
-    def choose(self, delivery: Delivery, priority: Priority) -> ProviderDispatcher | None:
-        """The best provider that may be called. It may still have no room."""
+    def route_of(self, delivery: Delivery) -> list[ProviderDispatcher]:
+        """The providers that could take it, best first."""
         routes = self.routes(delivery.channel, delivery.platform, delivery.country)
         if delivery.owner or delivery.rejections:
             # All of them again, if those that were left have gone from the settings.
             left = token_rules.untried(self.names_for(delivery), delivery.rejections)
             routes = [each for each in routes if each.name in left] or routes
             routes = sorted(routes, key=lambda each: each.name != delivery.owner)
+        return routes
+
+    def route_named(self, channel: ChannelName, names: list[str]) -> list[ProviderDispatcher]:
+        """A route that was stored. If the settings have lost it, any provider stands for it."""
+        known = [self.dispatchers[name] for name in names if name in self.dispatchers]
+        return known or self._by_channel[channel]
+
+    def choose(
+        self, route: list[ProviderDispatcher], priority: Priority, failed: str | None = None
+    ) -> ProviderDispatcher | None:
+        """The best provider that may be called, and not `failed` if there is another.
+
+        It may still have no room.
+        """
         second_best = None
-        for dispatcher in routes:
+        for dispatcher in route:
             if dispatcher.resting or dispatcher.breaker == "open":
                 continue
             if dispatcher.stalled:
                 # A call to it will probably end in doubt, which only a repeatable one can risk.
                 second_best = second_best or (dispatcher if priority == "transactional" else None)
-            elif delivery.errors and dispatcher.name == delivery.provider:
+            elif dispatcher.name == failed:
                 second_best = dispatcher
             else:
                 return dispatcher
@@ -57,15 +71,16 @@ class ProviderRouter:
     def capacity(self, channel: ChannelName, priority: Priority, most: int) -> int:
         """How many deliveries a sender may take now.
 
-        A busy provider keeps the backlog in Kafka. One that is failing or paused sets no limit
-        while the channel has a healthy one.
+        A provider that is briefly full keeps the rest in Kafka. One that is slow, failing or paused
+        sets no limit while the channel has a healthy one: its deliveries go to the backlog.
         """
         dispatchers = self._by_channel[channel]
         awake = [each for each in dispatchers if not (each.resting or each.stalled)]
         healthy = [each for each in awake if each.breaker == "closed"]
         if healthy:
-            busy = [each for each in healthy if each.waiting[priority] or each.in_flight]
-            return min(most, *(each.capacity(priority) for each in busy or healthy))
+            quick = [each for each in healthy if not each.is_slow(priority)]
+            busy = [each for each in quick if each.waiting[priority] or each.in_flight]
+            return min([most, *(each.capacity(priority) for each in busy or quick)])
         if priority == "transactional" or not dispatchers:
             return most  # So that each expires or falls back on time.
         return int(any(each.breaker == "half_open" for each in awake))
@@ -73,7 +88,7 @@ class ProviderRouter:
     def is_limiting(self, channel: ChannelName, priority: Priority) -> bool:
         """Whether a provider's rate or health, and not this worker, sets the pace."""
         dispatchers = self._by_channel[channel]
-        is_paced = any(each.waiting[priority] and each.rate < inf for each in dispatchers)
+        is_paced = any(each.waiting[priority] and each.is_slow(priority) for each in dispatchers)
         return is_paced or not any(
             each.breaker == "closed" and not (each.resting or each.stalled) for each in dispatchers
         )

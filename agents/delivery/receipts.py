@@ -98,8 +98,13 @@ class Receipts(DeliveryAgent[Receipt | StartMark]):
                     self._apply(uow, delivery, never)
                 elif delivery.state in ("calling", "doubt"):
                     self._doubt(uow, delivery, "no_outcome")
-                elif delivery.content and delivery.has_ttl and delivery.state == "sent":
-                    delivery.content = None  # Too late to retry, but not to be delivered.
+                elif (
+                    (delivery.content or delivery.render_args)
+                    and delivery.has_ttl
+                    and delivery.state == "sent"
+                ):
+                    # Too late to retry, but not to be delivered.
+                    delivery.content = delivery.render_args = None
                     lifecycle.await_receipt(uow, delivery, uow.now_ms + FINAL_RECEIPT_MS)
                 else:
                     lifecycle.close(uow, delivery)

@@ -24,8 +24,13 @@ from tables.users import NOBODY, User
 _WITHDRAWN = Content("")
 
 
-def prepare(uow: UnitOfWork, delivery: Delivery, mark: Mark | None) -> Message | None:
-    """The message to hand over now. Otherwise the delivery has been ended or deferred."""
+def prepare(
+    uow: UnitOfWork, delivery: Delivery, mark: Mark | None, *, has_turn: bool
+) -> Message | None:
+    """The message to hand over now. Otherwise the delivery has been ended or deferred.
+
+    One that `has_turn` in the backlog would lose it by going to have its address checked.
+    """
     about, now_ms = delivery.about, uow.now_ms
     user = uow.user(about.user_id) or NOBODY
     if ending := send_rules.reason_to_stop(
@@ -39,7 +44,9 @@ def prepare(uow: UnitOfWork, delivery: Delivery, mark: Mark | None) -> Message |
         lifecycle.expire(uow, delivery)
     elif uow.controls.pauses(about):
         defer_briefly(uow, delivery, "paused")
-    elif _follow_address(uow, delivery, user) and (until_ms := _allowed_until(uow, delivery, user)):
+    elif ((has_turn and delivery.direct) or _follow_address(uow, delivery, user)) and (
+        until_ms := _allowed_until(uow, delivery, user)
+    ):
         return _message(uow, delivery, user, until_ms)
     return None
 
@@ -110,15 +117,18 @@ def _message(uow: UnitOfWork, delivery: Delivery, user: User, until_ms: int) -> 
         unsubscribe_url=delivery.unsubscribe_url,
         sensitive=delivery.sensitive,
     )
-    if delivery.collapse_key:
-        try:
-            return message if _fill_from_row(uow, delivery, user, message) else None
-        except TemplateUnreadable:
-            defer_briefly(uow, delivery, "template_unreadable")
-        except RenderError as error:
-            lifecycle.dead_letter(uow, delivery, "failed", "render_failed", str(error))
-        return None
-    return message
+    try:
+        if delivery.render_args:
+            message.content = dispatch.render_again(uow, delivery, delivery.render_args)
+        elif delivery.collapse_key and not _fill_from_row(uow, delivery, user, message):
+            return None
+    except TemplateUnreadable:
+        defer_briefly(uow, delivery, "template_unreadable")
+    except RenderError as error:
+        lifecycle.dead_letter(uow, delivery, "failed", "render_failed", str(error))
+    else:
+        return message
+    return None
 
 
 def _fill_from_row(uow: UnitOfWork, delivery: Delivery, user: User, message: Message) -> bool:

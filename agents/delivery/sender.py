@@ -4,14 +4,17 @@ The intent is committed first, with a lease. The call comes after the commit, an
 comes back as a receipt.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
+from math import ceil
+from random import random
 from typing import Any
 
 from agents.channels import Channel
-from agents.delivery import lifecycle, recheck, states, token_rules
+from agents.delivery import lifecycle, recheck, retry, states, token_rules
+from agents.delivery.backlog import Backlog
 from agents.delivery.dispatcher import ProviderCall, ProviderDispatcher
 from agents.delivery.receipt_rules import is_repeatable
 from agents.routing import dispatch
@@ -26,17 +29,21 @@ from schemas.ids import ID_LENGTH, id_key
 from schemas.stored import unpacker
 from tables.inbox import INBOXES, ROWS
 from tables.notifications import (
+    BACKLOGS,
     DELIVERIES,
     FREQUENCY_COUNTERS,
     MARKS,
     PENDING,
     RECEIPT_TIMERS,
+    Line,
     send_timers,
 )
 from tables.table import Table
+from tables.timers import POLL
 from tables.users import USERS
 
 _NOTIFICATION_KEY_BYTES = 4 + ID_LENGTH
+_POLL_MS = 60
 _OWN_TABLES: dict[Priority, Sequence[Table[Any]]] = {
     "transactional": (PENDING,),  # For fallback.
     "marketing": (PENDING, FREQUENCY_COUNTERS),
@@ -56,9 +63,9 @@ class Sender(DeliveryAgent[Delivery]):
     ) -> None:
         super().__init__(dependencies, waits_for)
         self.source = channel.topics[priority]
-        self.timers = send_timers(self.source)
+        self.timers = self._timers = send_timers(self.source)
         self.lane = Lane.URGENT if priority == "transactional" else Lane.BULK
-        self.tables = (USERS, DELIVERIES, MARKS, *_OWN_TABLES[priority])
+        self.tables = (USERS, DELIVERIES, MARKS, BACKLOGS, *_OWN_TABLES[priority])
         # Its calls start only after the commit, and a provider should not stand idle.
         self.linger_s = 0.1 if self.lane is Lane.BULK else None
         self._channel, self._priority = channel.name, priority
@@ -75,24 +82,72 @@ class Sender(DeliveryAgent[Delivery]):
     def is_held(self) -> bool:
         return self.dependencies.provider_router.is_limiting(self._channel, self._priority)
 
+    def backlog_size(self, batch: Batch) -> int:
+        return sum(line.size for line in Backlog(batch, self.source).lines.values())
+
     def on_records(self, batch: Batch, items: list[Delivery]) -> None:
-        self._send(batch, {id_key(delivery.id): delivery for delivery in items})
+        backlog = Backlog(batch, self.source)
+        self._send(batch, {id_key(delivery.id): delivery for delivery in items}, backlog)
+        self._save(batch, backlog)
 
     def on_timers(self, batch: Batch, keys: list[bytes]) -> None:
+        backlog = Backlog(batch, self.source)
+        if POLL in keys:
+            self._give_turns(batch, backlog)
         stored = batch.load(DELIVERIES, keys).items()
-        self._send(
-            batch, {k: d for k, d in stored if d.state == "waiting" and d.due_ms <= batch.now_ms}
-        )
+        due = {k: d for k, d in stored if d.state == "waiting" and d.due_ms <= batch.now_ms}
+        self._send(batch, due, backlog)
+        self._save(batch, backlog)
 
     def on_invalid(self, batch: Batch, raw: bytes, error: Invalid) -> bytes:
         with suppress(Invalid), UnitOfWork(self.dependencies, batch) as uow:
             lifecycle.dead_letter(uow, self.decode_all([raw])[0], "failed", "internal_error")
         return b""  # It may hold a secret.
 
-    def _send(self, batch: Batch, deliveries: dict[bytes, Delivery]) -> None:
+    def _give_turns(self, batch: Batch, backlog: Backlog) -> None:
+        """Share each provider's room among the lines that wait for it."""
+        chosen = {name: self._dispatcher_for(line) for name, line in backlog.lines.items()}
+        sharing, budget = Counter(chosen.values()), self.batch_size
+        for name, dispatcher in chosen.items():
+            if not dispatcher:
+                backlog.take(name, 0)  # Those that have expired would still be counted.
+                continue
+            # While its breaker is not closed, one call is let through.
+            room = dispatcher.capacity(self._priority)
+            room = min(room, {"closed": budget, "half_open": 1, "open": 0}[dispatcher.breaker])
+            if share := ceil(room / sharing[dispatcher]):
+                self._send(batch, backlog.take(name, share), backlog, has_turn=True)
+            sharing[dispatcher] -= 1
+            budget -= share
+        if not budget:
+            batch.poll(self._timers, batch.now_ms)
+
+    def _save(self, batch: Batch, backlog: Backlog) -> None:
+        """Store it, and look again soon. The jitter shares a provider among the partitions."""
+        backlog.save()
+        if lines := backlog.lines.values():
+            waited_ms = batch.now_ms - min(line.from_ms for line in lines)
+            delay_ms = retry.recheck_ms("transactional", waited_ms, random())
+            if any(map(self._dispatcher_for, lines)):
+                delay_ms = int(_POLL_MS * (0.5 + random()))
+            batch.poll(self._timers, batch.now_ms + delay_ms)
+
+    def _dispatcher_for(self, line: Line) -> ProviderDispatcher | None:
+        router = self.dependencies.provider_router
+        return router.choose(router.route_named(self._channel, line.route), self._priority)
+
+    def _send(
+        self,
+        batch: Batch,
+        deliveries: dict[bytes, Delivery],
+        backlog: Backlog,
+        *,
+        has_turn: bool = False,
+    ) -> None:
+        """Unless it `has_turn`, a delivery goes behind those that wait in its line."""
         provider_router, now_ms = self.dependencies.provider_router, batch.now_ms
         marks = batch.load(MARKS, _mark_keys(deliveries))
-        if self._priority == "marketing":
+        if self._priority == "marketing" or has_turn:
             _note_late_suppressions(batch, deliveries.values())
         calls: defaultdict[ProviderDispatcher, list[ProviderCall]] = defaultdict(list)
         batch.if_dropped(partial(_release, calls))
@@ -104,14 +159,23 @@ class Sender(DeliveryAgent[Delivery]):
             for key, delivery in deliveries.items():
                 if key in marks:  # It has fallen back, and the router has said so.
                     continue
-                message = recheck.prepare(uow, delivery, marks.get(key[:_NOTIFICATION_KEY_BYTES]))
-                if not message:
+                mark = marks.get(key[:_NOTIFICATION_KEY_BYTES])
+                if not (message := recheck.prepare(uow, delivery, mark, has_turn=has_turn)):
                     continue
-                dispatcher = provider_router.choose(delivery, self._priority)
-                if not dispatcher or not dispatcher.capacity(self._priority):
-                    recheck.defer_briefly(
-                        uow, delivery, None if dispatcher else "provider_unavailable"
+                route = provider_router.route_of(delivery)
+                failed = delivery.provider if delivery.errors else None
+                dispatcher = provider_router.choose(route, self._priority, failed)
+                if (
+                    not dispatcher
+                    or not dispatcher.capacity(self._priority)
+                    or (
+                        backlog.lines
+                        and not has_turn
+                        and backlog.has_line_for(delivery, _names(route))
                     )
+                ):
+                    backlog.add(delivery, _names(route))
+                    lifecycle.hold(uow, delivery, None if dispatcher else "provider_unavailable")
                     continue
                 if not dispatch.within_cap(uow, delivery):
                     lifecycle.end(uow, delivery, "suppressed", "frequency_cap")
@@ -130,6 +194,10 @@ class Sender(DeliveryAgent[Delivery]):
             batch.put_all(DELIVERIES, intents)
         for dispatcher, own in calls.items():
             batch.after_commit(partial(dispatcher.submit, own))
+
+
+def _names(route: list[ProviderDispatcher]) -> list[str]:
+    return [dispatcher.name for dispatcher in route]
 
 
 def _mark_keys(deliveries: dict[bytes, Delivery]) -> Collection[bytes]:

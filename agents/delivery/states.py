@@ -1,7 +1,7 @@
 """A delivery's states, and every transition between them. Only `advance` sets the state.
 
     queued    In a topic, and in no table.
-    waiting   Deferred, or to be retried. Its sender looks again at `due_ms`.
+    waiting   Deferred, or to be retried. Its sender looks again at `due_ms`, or at its turn.
     calling   The intent to call is committed, and `due_ms` ends its lease.
     doubt     The call has no outcome, but a webhook may bring one before `due_ms`.
     sent      Accepted, and kept until `due_ms` for the final receipt.
@@ -30,7 +30,7 @@ UNSETTLED: tuple[State, ...] = ("calling", "doubt", "unknown")
 TRANSITIONS: Mapping[Event, Transition] = {
     # It is new, or its address must be checked again.
     "queue": Transition(("queued", "waiting"), "queued"),
-    # Its hours have not come, it is paused, or no provider has room.
+    # Its hours have not come, it is paused, no provider has room, or it skips the topic.
     "defer": Transition(("queued", "waiting"), "waiting"),
     "call": Transition(("queued", "waiting"), "calling"),
     # While it waits for a retry, an earlier call may prove to have been accepted.

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+import msgspec
+
 from agents.channels import Channel, queue_of
 from agents.delivery import letters, states
 from agents.inbox import rows
@@ -13,8 +15,8 @@ from agents.unit_of_work import UnitOfWork
 from agents.users import consent, profiles, unsubscribe
 from schemas.addresses import fingerprint
 from schemas.content import ChannelName, Content
-from schemas.deliveries import EVENTS_PER_RUN, Delivery, NotificationMeta
-from schemas.ids import hash_in_id
+from schemas.deliveries import EVENTS_PER_RUN, Delivery, NotificationMeta, RenderArgs
+from schemas.ids import hash_in_id, id_key
 from schemas.messages import AddressChange
 from schemas.requests import Recipient
 from schemas.settings import ChannelSettings
@@ -22,10 +24,11 @@ from schemas.status import Status, Why
 from schemas.topics import ADDRESS_CHANGES
 from tables.addresses import address_hash
 from tables.inbox import Row
-from tables.notifications import MARKS, Mark, reached_key
+from tables.notifications import DELIVERIES, MARKS, Mark, reached_key, send_timers
 from tables.users import NOBODY, User
 
 _DEFAULTS = ChannelSettings()
+_SHORT_TEXT = 1000
 
 
 class ChannelFailed(Exception):
@@ -65,8 +68,10 @@ def to_channel(
 
     if not channel.needs_provider:
         return [] if _to_inbox(uow, deliveries[0], notification.template.id, content) else None
+    args = _shorter_than(content, variables, _audience(uow, user, to))
     for delivery in deliveries:
-        delivery.content, delivery.unsubscribe_url = content, unsubscribe_url
+        delivery.content, delivery.render_args = None if args else content, args
+        delivery.unsubscribe_url = unsubscribe_url
         delivery.has_ttl, delivery.has_fallback = pending.expires_ms > 0, has_fallback
         delivery.sensitive, delivery.required = template.sensitive, template.required
     return [delivery.id for delivery in queue(uow, deliveries, user)]
@@ -112,7 +117,11 @@ def queue(uow: UnitOfWork, deliveries: list[Delivery], user: User) -> list[Deliv
     for each in deliveries:
         if routes(each.channel, each.platform, each.country):
             uow.report_delivery(each, "queued", "routed")
-            enqueue(uow, each, check=each.direct or each.channel in user.suppressions)
+            check = each.direct or each.channel in user.suppressions
+            if each.about.priority == "transactional" and not check:
+                _hand_to_sender(uow, each)
+            else:
+                enqueue(uow, each, check=check)
             queued.append(each)
         else:
             uow.report_delivery(each, "failed", "no_provider")
@@ -167,10 +176,36 @@ def render(
     to: Recipient | None = None,
 ) -> Content:
     uow.batch.check_time()
+    return template.render(channel, variables, *_audience(uow, user, to))
+
+
+def render_again(uow: UnitOfWork, delivery: Delivery, args: RenderArgs) -> Content:
+    """The content that it had when it was routed. Raises `TemplateUnreadable`."""
+    uow.batch.check_time()
+    template = uow.controls.template(
+        delivery.about.template_id or "", delivery.about.template_version
+    )
+    assert template, "Versions of templates are never deleted"
+    variables = msgspec.json.decode(args.variables)
+    return template.render(delivery.channel, variables, args.locale, args.zone, args.default_locale)
+
+
+def _shorter_than(
+    content: Content, variables: Mapping[str, Any], audience: tuple[str, str, str]
+) -> RenderArgs | None:
+    """What to store in place of the content, if that would save more than rendering twice costs."""
+    if (length := len(content.body) + len(content.html or "")) <= _SHORT_TEXT:
+        return None
+    encoded = msgspec.json.encode(variables).decode()
+    return RenderArgs(encoded, *audience) if len(encoded) < length else None
+
+
+def _audience(uow: UnitOfWork, user: User, to: Recipient | None) -> tuple[str, str, str]:
+    """The locale, the time zone and the locale to fall back on."""
     defaults = uow.settings
     locale = (to and to.locale) or user.locale or defaults.default_locale
     zone = (to and to.timezone) or profiles.zone_of(user) or defaults.default_timezone
-    return template.render(channel, variables, locale, zone, defaults.default_locale)
+    return locale, zone, defaults.default_locale
 
 
 def enqueue(uow: UnitOfWork, delivery: Delivery, *, check: bool) -> None:
@@ -181,6 +216,14 @@ def enqueue(uow: UnitOfWork, delivery: Delivery, *, check: bool) -> None:
         uow.batch.post(ADDRESS_CHANGES, address_hash(change.fingerprint), change)
     else:
         uow.batch.post(queue_of(delivery), hash_in_id(delivery.id), delivery)
+
+
+def _hand_to_sender(uow: UnitOfWork, delivery: Delivery) -> None:
+    """By a timer that is due at once, so that one commit can hold its routing and its intent."""
+    states.advance(delivery, "defer")
+    key, delivery.due_ms = id_key(delivery.id), uow.now_ms
+    uow.batch.put(DELIVERIES, key, delivery)
+    uow.batch.wake(send_timers(queue_of(delivery)), uow.now_ms, key)
 
 
 def note_reached(uow: UnitOfWork, delivery: Delivery) -> None:

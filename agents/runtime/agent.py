@@ -75,6 +75,10 @@ class Agent[T](ABC):
         """Whether it has little room for a reason that more workers would not cure."""
         return False
 
+    def backlog_size(self, batch: Batch) -> int:
+        """How many items it has read, and holds in a table for such a reason."""
+        return 0
+
     def on_invalid(self, batch: Batch, raw: bytes, error: Invalid) -> bytes:
         """React to a record on its way to the dead letters, and return what they may keep of it."""
         return raw

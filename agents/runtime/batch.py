@@ -55,6 +55,7 @@ class Batch:
         self.overlays: dict[Table[Any], Overlay] = {}
         self.outbox: Outbox = defaultdict(list)
         self.wakes: defaultdict[tuple[Timers, int], list[bytes]] = defaultdict(list)
+        self.polls: dict[Timers, int] = {}
         self.effects: list[Callable[[], None]] = []
         self.undos: list[Callable[[], None]] = []
         self.layout = layout
@@ -131,6 +132,13 @@ class Batch:
     def wake(self, timers: Timers, due_ms: int, key: bytes) -> None:
         """Have `key` passed to the agent that owns `timers`, at or soon after `due_ms`."""
         self.wakes[timers, due_ms if due_ms > self.now_ms else self.now_ms].append(key)
+
+    def poll(self, timers: Timers, due_ms: int) -> None:
+        """Like `wake` with the key `POLL`, but nothing is stored, so it needs no commit.
+
+        A crash forgets it, so a queue that `is_polled` is also polled whenever a session starts.
+        """
+        self.polls[timers] = min(due_ms, self.polls.get(timers, NEVER_MS))
 
     def after_commit(self, effect: Callable[[], None]) -> None:
         """Reach the outside world. A crash just after the commit can skip the effect."""

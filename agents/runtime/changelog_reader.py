@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable, Iterable
-from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -12,12 +11,13 @@ from agents.runtime.kafka.cluster import EARLIEST, LATEST, Cluster, TopicPartiti
 from agents.runtime.kafka.cursor import Cursor
 from agents.runtime.kafka.fetcher import Fetcher
 from agents.runtime.layout import Layout
+from agents.runtime.scheduler import Scheduler
 from schemas.times import now_ms
 from tables.rocks import Disk
 from tables.store import Position, Store
 from tables.table import TOMBSTONE_LIFE_MS, Table
 
-_RECORDS_PER_SLICE = 5000
+_RECORDS_PER_SLICE, _RECORDS_PER_SECOND = 5000, 150_000
 
 
 @dataclass(eq=False)
@@ -73,10 +73,10 @@ class ChangelogReader:
         self,
         cluster: Cluster,
         replicas: list[StoreReplica],
-        turn: Callable[[], AbstractAsyncContextManager[None]],
+        scheduler: Scheduler,
         on_caught_up: Callable[[StoreReplica], bool],
     ) -> None:
-        self._turn = turn
+        self._scheduler = scheduler
         self._on_caught_up = on_caught_up
         self._behind = {replica for replica in replicas if replica.lag}
         self._fetched: dict[StoreReplica, None] = {}
@@ -102,11 +102,11 @@ class ChangelogReader:
     async def _apply_forever(self) -> None:
         while await self._wake.wait():
             self._wake.clear()
-            async with self._turn():
+            async with self._scheduler.bulk_turn():
                 self._apply_slice()
 
     def _apply_slice(self) -> None:
-        room = _RECORDS_PER_SLICE
+        room = int(min(_RECORDS_PER_SLICE, self._scheduler.slice_s * _RECORDS_PER_SECOND))
         # The nearest to done goes first, so that small tables never wait for large ones.
         for replica in sorted(self._fetched, key=lambda each: each.lag):
             if room <= 0:

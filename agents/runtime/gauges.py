@@ -10,7 +10,7 @@ class Backlog:
     """One agent's, over all of this worker's partitions."""
 
     lag: int = 0
-    """Offsets that it has yet to read."""
+    """Offsets that it has yet to read, and deliveries in its backlog."""
     held: int = 0
     """The part of `lag` that waits for a provider or a paused agent, and not for CPU."""
     timer_lateness_ms: int = 0
@@ -39,7 +39,9 @@ def measure(session: Session | None, commits: int, recoveries: int, now_ms: int)
     )
     for (agent, _), job in session.jobs.items():
         backlog = gauges.backlogs.setdefault(agent.source.name, Backlog())
-        backlog.lag += job.lag
+        stored = job.task.partition.read(agent.backlog_size, now_ms) if job.task.restored else 0
+        backlog.lag += job.lag + stored
+        backlog.held += stored
         if job.task.paused_until_ms or agent.is_held():
             backlog.held += job.lag
         elif job.task.restored and job.task.next_due_ms:

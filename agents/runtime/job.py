@@ -49,11 +49,12 @@ class Job:
     def can_run(self, now_ms: int) -> bool:
         return self._allowance(now_ms) is not None
 
-    def take(self, now_ms: int) -> Work | None:
+    def take(self, now_ms: int, slice_s: float) -> Work | None:
         """None if none of its work may run yet. Nothing may be committed before `run` is called."""
         if not (allowance := self._allowance(now_ms)):
             return None
         capacity, horizon_ms = allowance
+        capacity = min(capacity, self.task.items_in(slice_s))
         task, due_by_ms = self.task, min(now_ms, horizon_ms)
         task.partition.informed_ms = self.informed_ms
         # Timers and inputs take turns, so that none can starve another.

@@ -1,11 +1,11 @@
 """One partition's state, and the work on it that has not been committed yet."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from itertools import chain, repeat
 from operator import itemgetter
 from time import monotonic
-from typing import Any
+from typing import Any, NamedTuple
 
 from agents.runtime.batch import NEVER_MS, NO_HEADERS, SLICE_S, Batch, Blocked, Outbox, Outgoing
 from agents.runtime.faults import EVENT_S, Faults, error_summary
@@ -17,7 +17,7 @@ from schemas.stored import pack
 from schemas.topics import DEAD_LETTERS, HELD_LETTERS, Topic
 from tables.store import Changes, Overlay, Position, Store
 from tables.table import Table
-from tables.timers import Timers
+from tables.timers import POLL, Timers
 
 # Kafka refuses a batch over 1 MB, and would refuse it on every retry.
 MAX_VALUE_BYTES = 900_000
@@ -27,7 +27,21 @@ _GIVE_UP_S = 3 * SLICE_S
 _FRAMING_BYTES = 128
 
 
+class Sealed(NamedTuple):
+    """The work that one commit carries. Nothing is added to it."""
+
+    changes: dict[Table[Any], Changes]
+    outbox: Outbox
+    effects: list[Callable[[], None]]
+    undos: list[Callable[[], None]]
+
+
 class Partition:
+    """Work is applied, then sealed for a commit, then settled once Kafka has committed it.
+
+    Meanwhile more can be applied, on top of what is sealed. If the commit fails, both are dropped.
+    """
+
     def __init__(
         self, layout: Layout, number: int, faults: Faults, holds: TopicHolds | None = None
     ) -> None:
@@ -41,12 +55,16 @@ class Partition:
         self.outbox: Outbox = defaultdict(list)
         self.informed_ms = NEVER_MS
         self.uncommitted_bytes = 0
+        self.sealed: Sealed | None = None
         self._pending: dict[Table[Any], Overlay] = {}
         self._touched: dict[Table[Any], Overlay] = {}
         self._effects: list[Callable[[], None]] = []
         self._undos: list[Callable[[], None]] = []
         # No timer is due before this. Scans start here, and so never cross old tombstones.
         self._quiet_until_ms: dict[Timers, int] = {}
+        self._polls_ms: dict[Timers, int] = {}
+        self.newly_due: dict[Timers, None] = {}
+        """The queues that were given a timer that is due at once. The scheduler empties it."""
 
     def attach(self, table: Table[Any], store: Store) -> None:
         """Start using a store that holds all of its changelog."""
@@ -77,7 +95,11 @@ class Partition:
             self._run_all(batch.undos)
             raise
         for timers, due_ms in batch.wakes:
-            self._quiet_until_ms[timers] = min(due_ms, self.next_due_ms(timers))
+            self._quiet_until_ms[timers] = min(due_ms, self._quiet_until_ms.get(timers, 0))
+            if due_ms <= now_ms:
+                self.newly_due[timers] = None
+        for timers, due_ms in batch.polls.items():
+            self._polls_ms[timers] = min(due_ms, self._poll_ms(timers))
         for table, overlay in batch.overlays.items():
             self._touch(table).changes.update(overlay.changes)
         for destination, records in batch.outbox.items():
@@ -104,10 +126,16 @@ class Partition:
     def drop(self) -> None:
         """The uncommitted work will never be settled."""
         self._run_all(self._undos)
+        if self.sealed:
+            self.sealed.effects.clear()  # Its commit may yet succeed, and its leases then end.
+            self._run_all(self.sealed.undos)
 
     def next_due_ms(self, timers: Timers) -> int:
         """A time before which none of these timers is due."""
-        return self._quiet_until_ms.get(timers, 0)
+        return min(self._quiet_until_ms.get(timers, 0), self._poll_ms(timers))
+
+    def _poll_ms(self, timers: Timers) -> int:
+        return self._polls_ms.get(timers, 0 if timers.is_polled else NEVER_MS)
 
     def take_due(self, timers: Timers, now_ms: int, limit: int) -> list[bytes]:
         """Remove and return up to `limit` keys whose time has come, earliest first."""
@@ -115,8 +143,11 @@ class Partition:
         if self._holds and (cause := self._holds.cause("write", changelog)):
             raise Blocked(cause)
         pending, taken = self._pending[timers.table], list[bytes]()
-        cursor = timers.key_at(self.next_due_ms(timers))
-        while True:
+        if self._poll_ms(timers) <= now_ms:
+            self._polls_ms[timers] = NEVER_MS
+            taken.append(POLL)
+        cursor = timers.key_at(first_ms := self._quiet_until_ms.get(timers, 0))
+        while first_ms <= now_ms:
             due_ms, cursor, keys = timers.first_from(pending, cursor) or (NEVER_MS, b"", [])
             self._quiet_until_ms[timers] = due_ms
             room = limit - len(taken)
@@ -127,11 +158,12 @@ class Partition:
             # What is left takes a key of its own, so that no later entry can overwrite it.
             if keys[room:]:
                 pending.changes.update(timers.entries(due_ms, keys[room:]))
-                return taken
+                break
+        return taken
 
     def put_back(self, timers: Timers, due_ms: int, keys: list[bytes]) -> None:
         self._touch(timers.table).changes.update(timers.entries(due_ms, keys))
-        self._quiet_until_ms[timers] = min(due_ms, self.next_due_ms(timers))
+        self._quiet_until_ms[timers] = min(due_ms, self._quiet_until_ms.get(timers, 0))
 
     def keep_alive(self, table: Table[Any]) -> None:
         """Write a tombstone that deletes nothing.
@@ -139,9 +171,6 @@ class Partition:
         Kafka compacts only closed segments, and closes one only when a later record comes.
         """
         self._touch(table).changes[b"\0keep-alive"] = None
-
-    def changes(self) -> Iterator[tuple[Table[Any], Changes]]:
-        return ((table, each.changes) for table, each in self._touched.items() if each.changes)
 
     def _touch(self, table: Table[Any]) -> Overlay:
         overlay = self._touched[table] = self._pending[table]
@@ -151,15 +180,24 @@ class Partition:
     def dirty(self) -> bool:
         return bool(self.outbox or self._effects or self._touched)
 
+    def seal(self) -> Sealed:
+        """The last seal must have been settled."""
+        changes = {table: each.changes for table, each in self._touched.items() if each.changes}
+        self.sealed = Sealed(changes, self.outbox, self._effects, self._undos)
+        self._pending |= {table: Overlay(self._pending[table]) for table in changes}
+        self.outbox, self._touched, self._effects, self._undos = defaultdict(list), {}, [], []
+        self.uncommitted_bytes = 0
+        return self.sealed
+
     def settle(self, offsets: Mapping[Table[Any], int], now_ms: int) -> None:
-        """Kafka has committed the work: write it to the stores, then let its effects happen."""
+        """Write the sealed work to the stores, then let its effects happen."""
+        assert self.sealed
         # The disk goes last, because the changelog can rebuild it but cannot undo it.
-        for table, changes in list(self.changes()):
+        for table, changes in self.sealed.changes.items():
             self.stores[table].write(changes, Position(offsets[table], now_ms))
-            self._pending[table] = Overlay(self.stores[table])
-        self.outbox, self._touched, self.uncommitted_bytes = defaultdict(list), {}, 0
-        self._undos.clear()
-        self._run_all(self._effects)
+            self._pending[table].base = self.stores[table]
+        effects, self.sealed = self.sealed.effects, None
+        self._run_all(effects)
 
     def _run_all(self, calls: list[Callable[[], None]]) -> None:
         taken, calls[:] = calls[:], []

@@ -1,15 +1,17 @@
-"""Decides who has the event loop: urgent agents, a slice of bulk work, or the commit.
+"""Decides who has the event loop, and when to commit.
 
-One lock covers every change of state and the whole of a commit, so a commit holds whole slices and
-nothing is built on one that may fail. Urgent work is committed at once. Other work is committed
-when no job is ready, when its agent's linger time is up, or when it has grown large, and it waits
-at least a moment for more. After each commit, waiting bulk work gets as long as the commit took,
-up to a limit, before the next.
+One lock covers each slice and the sealing of a commit, so a commit holds whole slices. There is
+one commit at a time, and agents work on while Kafka answers it, up to a limit of bytes.
+
+Urgent work is committed at once, with whatever it makes due for other urgent agents. Other work is
+committed when no job is ready, when its agent's linger time is up, or when it has grown large, and
+it waits at least a moment for more. Each step of a commit waits for the slice that is running, so
+while there is urgent work about, the others' slices are short.
 """
 
 import asyncio
 from collections import defaultdict
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from math import inf
 from time import monotonic
@@ -17,13 +19,16 @@ from typing import Any
 
 from agents.runtime.agent import Agent, Lane
 from agents.runtime.job import Job, Work
+from agents.runtime.partition import Partition
 from schemas.times import now_ms
+from tables.timers import Timers
 
 _TURN_S = 0.015
 # Work that may linger waits at least this long, so that one commit serves several batches.
 _COMPANY_S = 0.025
 _LINGER_S = {Lane.URGENT: 0.0, Lane.BULK: 0.4}
-_BULK_SHARE_S = 0.04
+_SHORT_SLICE_S, _SHORT_FOR_S = 0.003, 2
+_HANDOVER_S = 0.005
 # Codes wait for as long as a commit takes to write.
 _COMMIT_BYTES = 16 << 20
 _TIMER_TICK_S, _BLOCKED_TICK_S = 0.1, 0.005
@@ -56,9 +61,8 @@ class Slice:
 
 class Scheduler:
     def __init__(self, wakeups: Mapping[Agent[Any], asyncio.Event]) -> None:
-        self.jobs: list[Job] = []
         self.exclusive = asyncio.Lock()
-        """Held while state changes, and throughout a commit."""
+        """Held while state changes, and while a commit is sealed."""
         self.closed = False
         self.uncommitted_since: float | None = None
         self._wakeups = wakeups
@@ -69,6 +73,21 @@ class Scheduler:
         self._any_blocked = asyncio.Event()
         self._commit_by = inf
         self._bytes = 0
+        self._has_room = asyncio.Event()
+        self._has_room.set()
+        self._short_until = 0.0
+        self._by_timers: dict[tuple[Timers, int], Job] = {}
+
+    def add(self, jobs: Iterable[Job]) -> None:
+        for job in jobs:
+            if timers := job.task.agent.timers:
+                self._by_timers[timers, job.task.partition.number] = job
+
+    def offer_newly_due(self, partition: Partition) -> None:
+        due, partition.newly_due = partition.newly_due, {}
+        for timers in due:
+            if job := self._by_timers.get((timers, partition.number)):
+                self.offer(job)
 
     def offer(self, job: Job) -> None:
         """The job may have something to do."""
@@ -78,14 +97,16 @@ class Scheduler:
 
     async def take_turn(self, agent: Agent[Any]) -> AsyncGenerator[Slice]:
         """The agent's slices, from its partitions in rotation, for as long as one turn lasts."""
+        linger_s = agent.linger_s or _LINGER_S[agent.lane]
         async with self.turn(agent):
-            ready, until = self._ready[agent], monotonic() + _TURN_S
+            slice_s = self.slice_s if linger_s else inf
+            ready, until = self._ready[agent], monotonic() + min(slice_s, _TURN_S)
             while ready and not self.closed and monotonic() < until:
                 job = next(iter(ready))
                 del ready[job]
                 partition = job.task.partition
                 bytes_before = partition.uncommitted_bytes
-                if (work := job.take(now_ms())) is None:
+                if (work := job.take(now_ms(), slice_s)) is None:
                     self._blocked[job] = None
                     self._any_blocked.set()
                     continue
@@ -97,14 +118,23 @@ class Scheduler:
                         self.closed |= bool(piece.error)  # Before the lock lets a commit in.
                     if piece.error:
                         raise piece.error
-                # Only offsets have moved if it read nothing but markers.
-                lane = agent.lane if partition.dirty else Lane.BULK
                 self._bytes += partition.uncommitted_bytes - bytes_before
-                is_full = self._bytes > _COMMIT_BYTES
-                self.work_done(0 if is_full else agent.linger_s or _LINGER_S[lane])
+                if self._bytes > _COMMIT_BYTES:
+                    self._has_room.clear()
+                    self.work_done()
+                elif partition.dirty:
+                    self.work_done(linger_s, is_urgent=not linger_s)
+                else:  # Only offsets have moved, if it read nothing but markers.
+                    self.work_done(_LINGER_S[Lane.BULK])
                 self.offer(job)
+                self.offer_newly_due(partition)
             if ready and not self.closed:
                 self._wakeups[agent].set()
+
+    @property
+    def slice_s(self) -> float:
+        """How long work that is not urgent may hold the loop, if less than usual."""
+        return _SHORT_SLICE_S if monotonic() < self._short_until else inf
 
     def turn(self, agent: Agent[Any]) -> AbstractAsyncContextManager[None]:
         return self.exclusive if agent.lane is Lane.URGENT else self.bulk_turn()
@@ -112,21 +142,29 @@ class Scheduler:
     @asynccontextmanager
     async def bulk_turn(self) -> AsyncIterator[None]:
         async with self._bulk:
+            await self._has_room.wait()
             async with self.exclusive:
                 yield
             for _ in range(_PASSES_BETWEEN_SLICES):
                 await asyncio.sleep(0)
 
-    def work_done(self, linger_s: float = 0) -> None:
+    def work_done(self, linger_s: float = 0, *, is_urgent: bool = False) -> None:
         now = monotonic()
         self._uncommitted.set()
         self.uncommitted_since = self.uncommitted_since or now
         self._commit_by = min(self._commit_by, now + linger_s)
         if not linger_s:
             self._urgent.set()
+        if is_urgent:
+            self._short_until = now + _SHORT_FOR_S
+
+    def note_sealed(self) -> None:
+        self._commit_by, self._bytes = inf, 0
+        self._uncommitted.clear()
+        self._urgent.clear()
+        self._has_room.set()
 
     async def commit_forever(self, commit: Callable[[], Awaitable[None]]) -> None:
-        bulk_until = 0.0
         while await self._uncommitted.wait():
             while not self._urgent.is_set():
                 with suppress(TimeoutError):
@@ -134,26 +172,28 @@ class Scheduler:
                         await self._urgent.wait()
                 if monotonic() > self._commit_by or not any(self._ready.values()):
                     break
-            # Nothing runs during a commit, so commits back to back would starve the bulk lane.
-            while self._bulk.locked() and monotonic() < bulk_until:
-                await asyncio.sleep(0.001)
-            async with self.exclusive:
-                began, self._commit_by, self._bytes = monotonic(), inf, 0
-                self._uncommitted.clear()
-                self._urgent.clear()
-                if not self.closed:  # A commit that failed must never be tried again.
-                    await commit()
-                self.uncommitted_since = None
-            bulk_until = monotonic() + min(monotonic() - began, _BULK_SHARE_S)
+            until = monotonic() + _HANDOVER_S
+            while monotonic() < until and not self.closed and self._is_urgent_job_ready():
+                await asyncio.sleep(0)
+            await commit()
+            if self.closed:
+                return
+            self.uncommitted_since = monotonic() if self._uncommitted.is_set() else None
+
+    def _is_urgent_job_ready(self) -> bool:
+        return any(
+            jobs and agent.lane is Lane.URGENT and not agent.linger_s
+            for agent, jobs in self._ready.items()
+        )
 
     async def watch_timers(self) -> None:
-        timed = [job for job in self.jobs if job.task.agent.timers]
         while True:
             await asyncio.sleep(_TIMER_TICK_S)
             at_ms = now_ms()
-            for job in timed:
-                if job.task.next_due_ms <= at_ms:
-                    self.offer(job)
+            due = [job for job in self._by_timers.values() if job.task.next_due_ms <= at_ms]
+            # The earliest first, so that scarce room goes to whoever has waited longest.
+            for job in sorted(due, key=lambda each: each.task.next_due_ms):
+                self.offer(job)
 
     async def watch_blocked(self) -> None:
         while await self._any_blocked.wait():

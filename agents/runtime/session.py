@@ -6,6 +6,7 @@ another from the group's stable offsets and the changelogs.
 
 import asyncio
 import logging
+from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -24,17 +25,25 @@ from agents.runtime.inputs import Inputs
 from agents.runtime.intake import Origin
 from agents.runtime.job import Job
 from agents.runtime.kafka.checkpoints import offset_metadata
-from agents.runtime.kafka.cluster import LATEST, Cluster, TopicInfo, TopicPartition, Transactions
+from agents.runtime.kafka.cluster import (
+    LATEST,
+    BatchFormats,
+    Cluster,
+    TopicInfo,
+    TopicPartition,
+    Transactions,
+)
 from agents.runtime.kafka.cursor import Cursor
 from agents.runtime.kafka.fetcher import Fetcher
 from agents.runtime.kafka.membership import Generation
 from agents.runtime.layout import Layout
-from agents.runtime.partition import Partition
+from agents.runtime.partition import Partition, Sealed
 from agents.runtime.request_batcher import RequestBatcher
 from agents.runtime.scheduler import Scheduler
 from agents.runtime.task import Task
 from agents.runtime.topic_holds import TopicHolds
 from schemas.errors import Unavailable
+from schemas.messages import Checkpoint
 from schemas.settings import Settings
 from schemas.times import now_ms
 from schemas.topics import CHECKPOINTS
@@ -103,7 +112,10 @@ class Session:
         self._replicas: list[StoreReplica] = []
         self._views: dict[tuple[Table[Any], int], StoreReplica] = {}
         self._written: dict[TopicPartition, int] = {}
-        self._waiting: list[asyncio.Future[None]] = []
+        self._waiting: deque[asyncio.Future[None]] = deque()
+        self._committing = asyncio.Lock()
+        plain = {name for topic, name in self._layout.names.items() if not topic.compressed}
+        self._formats = BatchFormats(plain, resources.holds.batch_bytes)
         self._failed: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
     async def run(self) -> None:
@@ -143,7 +155,7 @@ class Session:
             )
         finally:
             self.scheduler.closed = True
-            self._answer(Unavailable("The partition is moving"))
+            self._answer(len(self._waiting), Unavailable("The partition is moving"))
             for partition in self.partitions.values():
                 partition.drop()
 
@@ -154,10 +166,9 @@ class Session:
 
     async def finish(self) -> None:
         """Take no more work, and commit what has been done."""
-        async with self.scheduler.exclusive:
-            was_open, self.scheduler.closed = self.open, True
-            if was_open:
-                await self._commit()
+        if self.started:
+            await self._commit(is_last=True)
+        self.scheduler.closed = True
 
     @property
     def open(self) -> bool:
@@ -185,11 +196,11 @@ class Session:
             if self.scheduler.closed:
                 raise Unavailable("The partition is moving")
             result = partition.apply(step, now_ms(), can_shrink=can_shrink)
-            if not partition.dirty:
+            if not (partition.dirty or partition.sealed):
                 return result
             self._waiting.append(committed := asyncio.get_running_loop().create_future())
-            self.scheduler.work_done()
-            self.scheduler.offer(job)  # It may have set a timer that is due at once.
+            self.scheduler.work_done(is_urgent=True)
+            self.scheduler.offer_newly_due(partition)
         await committed
         return result
 
@@ -222,7 +233,7 @@ class Session:
             lanes[job.task.agent.lane].append(cursor)
         for (agent, number), job in self.jobs.items():
             job.waits_for = [self.jobs[other, number] for other in agent.waits_for]
-        self.scheduler.jobs = list(self.jobs.values())
+        self.scheduler.add(self.jobs.values())
         return [Fetcher(self.cluster, lane.value, own) for lane, own in lanes.items()]
 
     async def _has_state(self, numbers: set[int]) -> bool:
@@ -250,7 +261,7 @@ class Session:
             tasks.standby,
             self.restoring,
         )
-        return ChangelogReader(self.cluster, replicas, self.scheduler.bulk_turn, self._on_caught_up)
+        return ChangelogReader(self.cluster, replicas, self.scheduler, self._on_caught_up)
 
     def _on_caught_up(self, replica: StoreReplica) -> bool:
         number = replica.tp.partition
@@ -267,42 +278,47 @@ class Session:
         self._warming.discard(replica)
         return True
 
-    async def _commit(self) -> None:
-        names = self._resources.layout.names
-        dirty = [p for p in self.partitions.values() if p.dirty]
-        reached = self._inputs.uncommitted(partition.number for partition in dirty)
-        records: dict[TopicPartition, Iterable[Outgoing]] = {}
-        outputs: dict[TopicPartition, list[Outgoing]] = {}
-        for partition in dirty:
-            for table, changes in partition.changes():
-                tp = TopicPartition(names[table.changelog], partition.number)
-                records[tp] = zip(changes, changes.values(), repeat(NO_HEADERS))
-            for (topic, number), outgoing in partition.outbox.items():
-                outputs.setdefault(TopicPartition(names[topic], number), []).extend(outgoing)
-        if reached:
-            outputs[TopicPartition(names[CHECKPOINTS], 0)] = self._inputs.records_for(reached)
-            offsets = {c.tp: (each.offset, offset_metadata(each)) for c, each in reached.items()}
-            began = monotonic()
+    async def _commit(self, *, is_last: bool = False) -> None:
+        """Commit all the work so far. Agents go on meanwhile, and the next commit takes that."""
+        scheduler = self.scheduler
+        async with self._committing:
+            async with scheduler.exclusive:
+                if scheduler.closed:  # A commit that failed must never be tried again.
+                    return
+                scheduler.closed = is_last
+                sealed = {p: p.seal() for p in self.partitions.values() if p.dirty}
+                reached = self._inputs.uncommitted(partition.number for partition in sealed)
+                callers = len(self._waiting)
+                scheduler.note_sealed()
             try:
-                ends = await self._transactions.commit(
-                    self.generation.member,
-                    records | outputs,
-                    offsets,
-                    self._resources.holds.batch_bytes,
-                )
+                if reached:
+                    await self._write(sealed, reached)
             except BaseException:
-                self.scheduler.closed = True  # Before the lock lets anyone else build on this.
+                scheduler.closed = True
                 raise
-            self._note_commit(int((monotonic() - began) * 1000))
-            self._inputs.mark_committed(reached)
-            self._written |= ends
-            for partition in dirty:
-                positions = {
-                    table: ends[TopicPartition(names[table.changelog], partition.number)]
-                    for table, _ in partition.changes()
-                }
-                partition.settle(positions, now_ms())
-        self._answer(None)
+            self._answer(callers, None)
+
+    async def _write(
+        self, sealed: Mapping[Partition, Sealed], reached: Mapping[Cursor, Checkpoint]
+    ) -> None:
+        names = self._layout.names
+        changelogs: dict[TopicPartition, Iterable[Outgoing]] = {}
+        outputs = {TopicPartition(names[CHECKPOINTS], 0): self._inputs.records_for(reached)}
+        for partition, work in sealed.items():
+            for table, changes in work.changes.items():
+                tp = TopicPartition(names[table.changelog], partition.number)
+                changelogs[tp] = zip(changes, changes.values(), repeat(NO_HEADERS))
+            for (topic, number), outgoing in work.outbox.items():
+                outputs.setdefault(TopicPartition(names[topic], number), []).extend(outgoing)
+        offsets = {c.tp: (each.offset, offset_metadata(each)) for c, each in reached.items()}
+        began, member = monotonic(), self.generation.member
+        ends = await self._transactions.commit(member, changelogs | outputs, offsets, self._formats)
+        self._note_commit(int((monotonic() - began) * 1000))
+        self._inputs.mark_committed(reached)
+        self._written |= ends
+        for partition, work in sealed.items():
+            tps = {t: TopicPartition(names[t.changelog], partition.number) for t in work.changes}
+            partition.settle({table: ends[tp] for table, tp in tps.items()}, now_ms())
 
     def _note_commit(self, took_ms: int) -> None:
         group = self._resources.group
@@ -312,7 +328,6 @@ class Session:
             cause = "Commits to Kafka take over 2 s. Look at the brokers, and the network to them."
             group.faults.report("kafka_slow", "", cause, for_s=30)
 
-    def _answer(self, error: Exception | None) -> None:
-        waiting, self._waiting = self._waiting, []
-        for caller in waiting:
-            resolve(caller, error)
+    def _answer(self, callers: int, error: Exception | None) -> None:
+        for _ in range(min(callers, len(self._waiting))):
+            resolve(self._waiting.popleft(), error)

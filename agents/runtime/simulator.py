@@ -113,7 +113,7 @@ class Simulator:
         return None
 
     def _commit(self, partition: Partition) -> None:
-        for (topic, number), outgoing in partition.outbox.items():
+        for (topic, number), outgoing in partition.seal().outbox.items():
             if topic.public:
                 self._written[topic] += [value for _, value, _ in outgoing if value]
             if self._global_table and topic is self._global_table.topic:

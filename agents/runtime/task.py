@@ -33,6 +33,7 @@ log = logging.getLogger(__name__)
 
 FAILED_TIMER_RETRY_MS = HOUR_MS
 SLICE_BYTES = 4 << 20
+_FEWEST_TIMED = 16
 _BLOCKED_RETRY_MS, _FAILING_RETRY_MS = SECOND_MS // 2, 10 * SECOND_MS
 _WAITING_TIMER_RETRY_MS = 3 * SECOND_MS
 # No record is to blame for these.
@@ -51,6 +52,7 @@ class Task:
         self._slice_size = agent.batch_size
         self._restored = False
         self._taken_from_ms = 0
+        self._item_s = 1e-4
 
     @property
     def restored(self) -> bool:
@@ -70,6 +72,10 @@ class Task:
         except Exception as error:  # noqa: BLE001 - no hook may stop the worker.
             self._pause(error_summary(error), now_ms, _FAILING_RETRY_MS)
             return 0
+
+    def items_in(self, slice_s: float) -> int:
+        """About how many records or timers it gets through in this time."""
+        return int(min(self._slice_size, max(_FEWEST_TIMED, slice_s / self._item_s)))
 
     def consume(self, origin: Origin, records: Sequence[Record], now_ms: int) -> Sequence[Record]:
         """Returns the records that it did not get to, which must be offered again."""
@@ -145,6 +151,8 @@ class Task:
         # A few records say little about many, since a slice has a fixed cost too.
         if load > 1 or count == self._slice_size:
             self._slice_size = max(1, min(int(count / load), 2 * count, self.agent.batch_size))
+        if count >= _FEWEST_TIMED and took_s:
+            self._item_s = (self._item_s + took_s / count) / 2
         if self.paused_until_ms:
             self.paused_until_ms, self._failures = 0, FailureRate()
             self.partition.faults.clear("agent_paused", self._name)

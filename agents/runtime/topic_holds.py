@@ -47,7 +47,7 @@ class TopicHolds:
     def too_large(self, topic: str, batch_bytes: int, records: int) -> None:
         """Split the next batches. A single record cannot be split, so it has to wait."""
         advice = "Raise its max.message.bytes to 1048588."
-        if records > 1:
+        if records > 1 or topic not in self.batch_bytes:  # The first may have been compressed.
             self.batch_bytes[topic] = batch_bytes // 2
             cause = f"{topic} refuses large batches, so they are being split. {advice}"
             self._faults.report("topic_refused", topic, cause, for_s=EVENT_S)

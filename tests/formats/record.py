@@ -45,7 +45,7 @@ class Recorder(Scene):
         commit = self.simulator._commit
 
         def log_and_commit(partition):
-            for table, changes in partition.changes():
+            for table, changes in ((t, each.changes) for t, each in partition._touched.items()):
                 self.log[table.changelog] += [(partition.number, *each) for each in changes.items()]
             for (topic, number), records in partition.outbox.items():
                 self.log[topic] += [(number, key, value) for key, value, _ in records]

@@ -76,6 +76,17 @@ def _notify(scene):
         scene.sms.fail(Undeliverable("400"))
         known["failed"] = scene.send("order", text="refused")
     scene.replay(scene.letters()[0])
+    known["unsubscribe_url"] = scene.email.accepted[-1].unsubscribe_url
+    # A transactional delivery is in its sender's topic only after a replay or an address check.
+    scene.push.fail(Undeliverable("400"))
+    scene.send("everywhere", channels=["push"])
+    scene.replay(scene.letters()[-1])
+    scene.send("everywhere", channels=["email"], to={"email": "other@example.com"})
+    scene.template("letter", template("email").replace("email {{", "Dear reader. " * 100 + "{{"))
+    scene.order("pause", "provider", "email")
+    scene.send("letter")  # It waits in the backlog, as its variables.
+    scene.order("resume", "provider", "email")
+    scene.advance("1s")
     scene.sms.fail(RetryLater("503"))
     return known | {
         "retrying": scene.send("order", text="retried"),
@@ -83,5 +94,4 @@ def _notify(scene):
         "paused": scene.send("offer", text="paused"),
         "digested": scene.send("summary", text="first"),
         "digest": scene.send("summary", text="second"),
-        "unsubscribe_url": scene.email.accepted[-1].unsubscribe_url,
     }

@@ -4,18 +4,9 @@ import time
 
 import pytest
 
-from tests.support.broker import LocalBroker, free_port
 from tests.support.deployment import Deployment, until
-from tests.support.link import Link
+from tests.support.link import Link, LinkedBroker
 from tests.support.traffic import UNRESTRICTED, Ledger, populate, send
-
-
-class LinkedBroker(LocalBroker):
-    def __init__(self, directory, link):
-        super().__init__(directory)
-        controller = f"127.0.0.1:{free_port()}"
-        self._overrides = link.broker_properties(self.bootstrap, controller)
-        self._overrides["controller.quorum.voters"] = f"1@{controller}"
 
 
 @pytest.fixture(scope="module")

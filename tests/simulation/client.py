@@ -137,10 +137,14 @@ class _Transactions:
     def __init__(self, cluster, producer):
         self._call, self._broker, self._producer = cluster.call, cluster.broker, producer
 
-    async def commit(self, member, records, offsets, batch_bytes):
+    async def commit(self, member, records, offsets, formats):
         records = {tp: list(own) for tp, own in records.items()}
-        await self._call(self._broker.send_offsets, self._producer, member, offsets)
-        ends = await self._call(self._broker.send_records, self._producer, records)
+        _, ends = await together(
+            [
+                self._call(self._broker.send_offsets, self._producer, member, offsets),
+                self._call(self._broker.send_records, self._producer, records),
+            ]
+        )
         await self._end()
         return ends
 

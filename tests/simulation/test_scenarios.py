@@ -12,7 +12,7 @@ import pytest
 
 from agents.runtime.batch import Batch
 from agents.runtime.kafka.cluster import TopicPartition
-from agents.runtime.session import Session
+from agents.runtime.partition import Partition
 from tables.store import Position
 from tests.simulation import client
 from tests.simulation.scenario import USERS, simulate
@@ -29,16 +29,15 @@ def no_generation_check(patch):
 
 
 def disk_write_before_the_commit(patch):
-    commit = Session._commit
+    seal = Partition.seal
 
-    def hasty(self):
-        for partition in self.partitions.values():
-            for table, changes in partition.changes():
-                store = partition.stores[table]
-                store.write(changes, store.position() or Position(0, 0))
-        return commit(self)
+    def hasty(partition):
+        for table, changes in (sealed := seal(partition)).changes.items():
+            store = partition.stores[table]
+            store.write(changes, store.position() or Position(0, 0))
+        return sealed
 
-    patch.setattr(Session, "_commit", hasty)
+    patch.setattr(Partition, "seal", hasty)
 
 
 def call_before_its_intent(patch):

@@ -7,7 +7,7 @@ from the relay keeps to it. Everything else in a test talks to the broker direct
 import asyncio
 from contextlib import suppress
 
-from tests.support.broker import free_port
+from tests.support.broker import LocalBroker, free_port
 from tests.support.fakes.server import LoopbackServer
 
 
@@ -55,6 +55,14 @@ class Link(LoopbackServer):
 
     def protocol(self):
         return _End(self)
+
+
+class LinkedBroker(LocalBroker):
+    def __init__(self, directory, link):
+        super().__init__(directory)
+        controller = f"127.0.0.1:{free_port()}"
+        self._overrides = link.broker_properties(self.bootstrap, controller)
+        self._overrides["controller.quorum.voters"] = f"1@{controller}"
 
 
 class _End(asyncio.Protocol):

@@ -162,7 +162,7 @@ class KafkaCluster(Connection):
         async with self._starting_producer:
             if not self._producer:
                 producer = aiokafka.AIOKafkaProducer(
-                    **self._options, acks="all", max_batch_size=BATCH_BYTES
+                    **self._options, acks="all", compression_type="zstd", max_batch_size=BATCH_BYTES
                 )
                 self._cleanup.push_async_callback(producer.client.close)
                 self._cleanup.push_async_callback(

@@ -60,6 +60,13 @@ class Member(NamedTuple):
     id: str
 
 
+class BatchFormats(NamedTuple):
+    """The topics whose record batches are not the usual: compressed, and up to `BATCH_BYTES`."""
+
+    uncompressed: Collection[str]
+    max_bytes: Mapping[str, int]
+
+
 class RecordBatch(Protocol):
     base_offset: int
     next_offset: int
@@ -93,14 +100,13 @@ class Transactions(Protocol):
         member: Member,
         records: Records,
         offsets: Mapping[TopicPartition, tuple[int, str]],
-        batch_bytes: Mapping[str, int],
+        formats: BatchFormats,
     ) -> dict[TopicPartition, int]:
         """Commit all or nothing, and return the offset after each partition's last record.
 
         Each offset comes with its metadata. `offsets` must name an input of every partition
         number that was worked on, moved or not. That is what fences a deposed worker, and what
-        makes the next owner wait for this commit. `batch_bytes` gives the topics that take only
-        smaller batches than usual.
+        makes the next owner wait for this commit.
         """
 
 

@@ -12,6 +12,7 @@ from agents.runtime.futures import together
 from agents.runtime.kafka.cluster import (
     BATCH_BYTES,
     REQUEST_TIMEOUT_MS,
+    BatchFormats,
     Member,
     Records,
     TopicPartition,
@@ -30,6 +31,10 @@ from schemas.times import now_ms
 _NOT_ATTEMPTED = 55  # Given for every other partition, when one is refused.
 _REQUEST_BYTES = 8 << 20
 _ALL_REPLICAS = -1
+_ZSTD = 4
+# A broker verifies each write with the coordinator, and fails it if it is verifying another of the
+# same transaction. On one connection they are sent together, and handled in turn.
+_WRITES = "writes"
 
 type _Offsets = Mapping[TopicPartition, tuple[int, str]]
 type _Batch = tuple[bytearray, int]  # With the number of its records.
@@ -57,18 +62,25 @@ class FencedTransactions:
         return cls(connection, identity, node, await connection.coordinator(group))
 
     async def commit(
-        self, member: Member, records: Records, offsets: _Offsets, batch_bytes: Mapping[str, int]
+        self, member: Member, records: Records, offsets: _Offsets, formats: BatchFormats
     ) -> dict[TopicPartition, int]:
-        # One step at a time: a broker verifies each write with the coordinator, and fails it if
-        # another of the same transaction is being verified or registered.
-        await retry_until_ready(lambda: self._add_group(member.group))
-        await retry_until_ready(lambda: self._write_offsets(member, offsets))
-        if records:
-            await retry_until_ready(lambda: self._add_partitions(records))
+        """It takes three round trips: to register, to write and to end."""
         shares = self._connection.by_leader(records).items()
-        written = await together(self._write(node, own, batch_bytes) for node, own in shares)
+        await together(
+            [
+                retry_until_ready(lambda: self._add_group(member.group)),
+                retry_until_ready(lambda: self._add_partitions(records)),
+            ]
+        )
+        ends: dict[TopicPartition, int] = {}
+        await together(
+            [
+                retry_until_ready(lambda: self._write_offsets(member, offsets)),
+                *(self._write(node, own, formats, ends) for node, own in shares),
+            ]
+        )
         await retry_until_ready(self._end)
-        return {tp: end for ends in written for tp, end in ends.items()}
+        return ends
 
     async def _add_group(self, group: str) -> None:
         request = requests.AddOffsetsToTxnRequest(*self._identity, group)
@@ -78,7 +90,7 @@ class FencedTransactions:
         rows = by_topic({tp: (tp.partition, at, -1, text) for tp, (at, text) in offsets.items()})
         who = self._producer_id, self._epoch, member.generation, member.id, None
         request = FencedCommitRequest(self._name, member.group, *who, rows)
-        for topic, partitions in (await self._send(self._group_node, request)).topics:
+        for topic, partitions in (await self._send(self._group_node, request, _WRITES)).topics:
             for _, code in partitions:
                 check(code, topic, "read")
 
@@ -95,28 +107,24 @@ class FencedTransactions:
         check(reply.error_code, self._name)
 
     async def _write(
-        self, node: int, records: Records, limits: Mapping[str, int]
-    ) -> dict[TopicPartition, int]:
-        ends = {}
-        for batches in self._requests(records, limits):
+        self, node: int, records: Records, formats: BatchFormats, ends: dict[TopicPartition, int]
+    ) -> None:
+        for batches in self._requests(records, formats):
             rows = by_topic({tp: (tp.partition, each[0]) for tp, each in batches.items()})
             request = ProduceRequest(self._name, _ALL_REPLICAS, REQUEST_TIMEOUT_MS, rows)
-            for topic, partitions in (await self._send(node, request, "produce")).topics:
+            for topic, partitions in (await self._send(node, request, _WRITES)).topics:
                 for partition, code, offset, *_ in partitions:
                     batch, count = batches[tp := TopicPartition(topic, partition)]
                     if code in TOO_LARGE:
                         raise BatchTooLarge(code, topic, len(batch), count)
                     check(code, topic, "write")
                     ends[tp] = offset + count
-        return ends
 
     def _requests(
-        self, records: Records, limits: Mapping[str, int]
+        self, records: Records, formats: BatchFormats
     ) -> Iterator[dict[TopicPartition, _Batch]]:
         """Kafka takes one batch per partition in a request."""
-        batches = [
-            self._batches(tp, own, limits.get(tp.topic, BATCH_BYTES)) for tp, own in records.items()
-        ]
+        batches = [self._batches(tp, own, formats) for tp, own in records.items()]
         for layer in zip_longest(*batches):
             request, size = {}, 0
             for tp, batch in zip(records, layer, strict=True):
@@ -129,14 +137,17 @@ class FencedTransactions:
                 yield request
 
     def _batches(
-        self, tp: TopicPartition, records: Iterable[Outgoing], max_bytes: int
+        self, tp: TopicPartition, records: Iterable[Outgoing], formats: BatchFormats
     ) -> Iterator[_Batch]:
         at_ms, remaining = now_ms(), iter(records)
-        first = next(remaining, None)
+        max_bytes = formats.max_bytes.get(tp.topic, BATCH_BYTES)
+        # A limit is learnt from the size of what was refused, and applied before compression.
+        is_plain = tp.topic in formats.uncompressed or tp.topic in formats.max_bytes
+        codec, first = 0 if is_plain else _ZSTD, next(remaining, None)
         while first:
             sequence = self._sequences.get(tp, 0)
             producer = self._producer_id, self._epoch, sequence
-            builder = DefaultRecordBatchBuilder(2, 0, True, *producer, max_bytes)
+            builder = DefaultRecordBatchBuilder(2, codec, True, *producer, max_bytes)
             append, size = builder.append, 1
             append(0, at_ms, *first)
             first = None

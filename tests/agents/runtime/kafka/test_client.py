@@ -17,7 +17,7 @@ from agents.runtime.kafka import errors
 from agents.runtime.kafka.admin import _until_served, ensure_topics
 from agents.runtime.kafka.audit import inspect_topics
 from agents.runtime.kafka.client import connect
-from agents.runtime.kafka.cluster import Member, TopicPartition, TopicPlan
+from agents.runtime.kafka.cluster import BatchFormats, Member, TopicPartition, TopicPlan
 from agents.runtime.kafka.internals.protocol import _TEXT, ProduceRequest, _api, _rows
 from app.topics import idle_topology, needed_topics, planned_topics
 from schemas.errors import BelfryError
@@ -80,8 +80,10 @@ async def test_a_quota_is_obeyed_and_reported(broker):
         await _until_served(cluster, [name])
         transactions, tp = await cluster.transactions(name, name, 60_000), TopicPartition(name, 0)
         while len(throttles) < 2:
-            records = {tp: [(None, b"x" * 50_000, [])]}
-            await transactions.commit(Member(name, -1, ""), records, {tp: (0, "")}, {})
+            records = {tp: [(None, random.randbytes(50_000), [])]}
+            await transactions.commit(
+                Member(name, -1, ""), records, {tp: (0, "")}, BatchFormats((), {})
+            )
 
 
 @asynccontextmanager

@@ -10,7 +10,14 @@ import pytest
 
 from agents.runtime.kafka import client, errors
 from agents.runtime.kafka.admin import _until_served
-from agents.runtime.kafka.cluster import EARLIEST, LATEST, Member, TopicPartition, TopicPlan
+from agents.runtime.kafka.cluster import (
+    EARLIEST,
+    LATEST,
+    BatchFormats,
+    Member,
+    TopicPartition,
+    TopicPlan,
+)
 from agents.runtime.kafka.errors import Refused
 from schemas.settings import KafkaSettings
 from schemas.times import Duration, now_ms
@@ -30,7 +37,7 @@ class Site:
     async def commit(self, transactions, *values, offset=1, member=None):
         member = member or Member(self.name, -1, "")
         return await transactions.commit(
-            member, self.records(*values), {self.tp: (offset, "m")}, {}
+            member, self.records(*values), {self.tp: (offset, "m")}, BatchFormats((), {})
         )
 
     async def transactions(self, name="a"):
