@@ -10,12 +10,24 @@ from pathlib import Path
 
 import click
 
-from benchmarks import delivery, failover, growth, latency, purges, races, report, routes
+from benchmarks import (
+    delivery,
+    distance,
+    failover,
+    fairness,
+    growth,
+    latency,
+    purges,
+    races,
+    report,
+    routes,
+)
 from benchmarks.lab import LOAD_CORE, Figure, Lab
 from tests.support.broker import LocalBroker
 
 _ALL = [races.races, races.extremes, races.windows, delivery.delivery, latency.latency]
 _ALL += [latency.outage, failover.failover, failover.overdue, failover.idle, routes.routes]
+_ALL += [distance.distance, fairness.fairness]
 BENCHMARKS = {each.__name__: each for each in [*_ALL, purges.purges, growth.growth, growth.start]}
 RESULTS = Path(__file__).with_name("results")
 

@@ -45,6 +45,16 @@ class Lab:
     def path(self):
         return self.directory / f"run-{next(self._numbers)}"
 
+    def bytes_in_kafka(self, site):
+        """The size of the logs that Belfry writes, which is all of them but its inputs."""
+        inputs = ("notifications-transactional", "notifications-marketing", "user-updates")
+        logs = (self.directory / "kafka/data").glob(f"{site.group}.*/*.log")
+        return sum(
+            log.stat().st_size
+            for log in logs
+            if log.parent.name.rpartition("-")[0] not in map(site.topic, inputs)
+        )
+
     def site(self, partitions=8, kafka=(), **settings):
         kafka = {"partitions": partitions, "session_timeout": "6s", **dict(kafka)}
         return Deployment(self.bootstrap, self.path(), kafka=kafka, **settings)
