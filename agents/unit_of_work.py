@@ -22,11 +22,7 @@ from schemas.times import as_datetime
 from schemas.topics import ADDRESS_CHANGES, DEAD_LETTERS, NOTIFICATION_STATUS, Topic
 from tables.inbox import INBOXES, ROWS
 from tables.notifications import (
-    DELIVERIES,
-    DIGESTS,
     FREQUENCY_COUNTERS,
-    MARKS,
-    PENDING,
     FrequencyCounters,
     PendingNotification,
 )
@@ -56,7 +52,6 @@ class Dependencies:
 class DeliveryAgent[T](Agent[T]):
     """Works on the partition of the user concerned, whose state all such agents share."""
 
-    tables: Sequence[Table[Any]] = (USERS, PENDING, DIGESTS, DELIVERIES, MARKS)
     outputs: Sequence[Topic] = (
         NOTIFICATION_STATUS,
         DEAD_LETTERS,

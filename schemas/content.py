@@ -1,13 +1,10 @@
 """What a message says, and the ways that it can travel."""
 
-from collections.abc import Iterable
 from importlib.util import find_spec
 from pkgutil import iter_modules
 from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct
-
-from schemas.errors import Invalid
 
 
 def _channel_names() -> tuple[str, ...]:
@@ -23,7 +20,6 @@ if TYPE_CHECKING:
     ChannelName = str
 else:  # So every decoder refuses any other name, and the JSON Schemas list these.
     ChannelName = Literal[CHANNEL_NAMES]
-Channel = ChannelName
 Platform = Literal["ios", "android"]
 Priority = Literal["transactional", "social", "marketing"]
 
@@ -36,9 +32,3 @@ class Content(Struct, gc=False, omit_defaults=True):
     html: str | None = None
     url: str | None = None
     data: dict[str, str] | None = None
-
-
-def check_channels(names: Iterable[str], field: str = "channels") -> None:
-    """Refuse a name that is no channel's."""
-    if not set(names) <= set(CHANNEL_NAMES):
-        raise Invalid(f"must be among {', '.join(CHANNEL_NAMES)}", field)

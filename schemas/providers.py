@@ -5,7 +5,7 @@ from typing import Annotated, ClassVar, Literal
 from msgspec import Meta, Struct, field
 from msgspec.structs import force_setattr
 
-from schemas.content import Channel
+from schemas.content import ChannelName
 from schemas.secret import Secret
 from schemas.times import SECOND_MS, Duration
 
@@ -18,7 +18,7 @@ TopicArn = Annotated[str, Meta(pattern=r"^arn:[a-z-]+:sns:[a-z0-9-]+:\d+:[\w-]+\
 
 
 class CommonSettings(Struct, frozen=True, kw_only=True, tag_field="kind"):
-    channel: ClassVar[Channel]
+    channel: ClassVar[ChannelName]
 
     base_url: Url | None = None
     rate_per_second: Annotated[float, Meta(gt=0)] | None = None
@@ -32,7 +32,7 @@ class CommonSettings(Struct, frozen=True, kw_only=True, tag_field="kind"):
 
 
 class ApnsSettings(CommonSettings, frozen=True, kw_only=True, tag="apns"):
-    channel: ClassVar[Channel] = "push"
+    channel: ClassVar[ChannelName] = "push"
 
     team_id: Word
     key_id: Word
@@ -41,7 +41,7 @@ class ApnsSettings(CommonSettings, frozen=True, kw_only=True, tag="apns"):
 
 
 class FcmSettings(CommonSettings, frozen=True, kw_only=True, tag="fcm"):
-    channel: ClassVar[Channel] = "push"
+    channel: ClassVar[ChannelName] = "push"
 
     service_account_file: Line | None = None
     """Without it, Google's Application Default Credentials are used."""
@@ -50,7 +50,7 @@ class FcmSettings(CommonSettings, frozen=True, kw_only=True, tag="fcm"):
 
 
 class TwilioSettings(CommonSettings, frozen=True, kw_only=True, tag="twilio"):
-    channel: ClassVar[Channel] = "sms"
+    channel: ClassVar[ChannelName] = "sms"
 
     account_sid: Word
     sender: Line
@@ -64,7 +64,7 @@ class TwilioSettings(CommonSettings, frozen=True, kw_only=True, tag="twilio"):
 
 
 class SnsSettings(CommonSettings, frozen=True, kw_only=True, tag="sns"):
-    channel: ClassVar[Channel] = "sms"
+    channel: ClassVar[ChannelName] = "sms"
 
     region: Word
     sender: Line | None = None
@@ -72,7 +72,7 @@ class SnsSettings(CommonSettings, frozen=True, kw_only=True, tag="sns"):
 
 
 class SesSettings(CommonSettings, frozen=True, kw_only=True, tag="ses"):
-    channel: ClassVar[Channel] = "email"
+    channel: ClassVar[ChannelName] = "email"
 
     region: Word
     sender: Line
@@ -81,7 +81,7 @@ class SesSettings(CommonSettings, frozen=True, kw_only=True, tag="ses"):
 
 
 class SmtpSettings(CommonSettings, frozen=True, kw_only=True, tag="smtp"):
-    channel: ClassVar[Channel] = "email"
+    channel: ClassVar[ChannelName] = "email"
 
     host: Host
     sender: Line

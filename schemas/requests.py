@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct, field, json
 
 from schemas.addresses import clean_email, clean_locale, clean_phone, clean_zone, fingerprint
-from schemas.content import Channel, Priority, check_channels
+from schemas.content import ChannelName, Priority
 from schemas.errors import Invalid
 from schemas.inputs import InputDecoder
 from schemas.times import Time, check_recent
@@ -36,7 +36,7 @@ class Request(Struct, gc=False, omit_defaults=True, rename="camel"):
     user_id: Id = ""
     variables: dict[str, Any] = field(default_factory=dict)
     priority: Literal["transactional", "marketing"] | None = None
-    channels: Annotated[list[Channel], Meta(max_length=8)] | None = None
+    channels: Annotated[list[ChannelName], Meta(max_length=8)] | None = None
     schedule_at: Time | None = None
     ttl_seconds: Annotated[int, Meta(ge=1, le=MAX_TTL_SECONDS)] | None = None
     to: Recipient | None = None
@@ -65,8 +65,6 @@ def decode_requests(raws: list[bytes], decoder: InputDecoder[Request] = _decoder
             _clean(request, request.to)
         if request.schedule_at:
             check_recent(request.schedule_at, "scheduleAt")
-        if request.channels:
-            check_channels(request.channels)
         if not request.user_id:
             raise Invalid("is required", "userId")
         check_nesting(request.variables, "variables", raw)

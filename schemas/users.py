@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct, field
 
 from schemas.addresses import clean_email, clean_locale, clean_phone, clean_token, clean_zone
-from schemas.content import Channel, Platform, check_channels
+from schemas.content import ChannelName, Platform
 from schemas.errors import Invalid
 from schemas.inputs import InputDecoder
 from schemas.times import Time, check_recent, epoch_ms
@@ -41,7 +41,7 @@ class Profile(Struct):
 class Preferences(Struct, rename="camel"):
     """What is not listed is allowed. The category `marketing` covers all marketing."""
 
-    channels: dict[Channel, bool] = field(default_factory=dict)
+    channels: dict[ChannelName, bool] = field(default_factory=dict)
     categories: Categories = field(default_factory=dict)
     quiet_hours: QuietHours | None = None
 
@@ -60,7 +60,7 @@ class UserUpdate(Struct, gc=False, omit_defaults=True, rename="camel"):
     phone: str | None = None
     locale: str | None = None
     timezone: str | None = None
-    channels: dict[Channel, bool] | None = None
+    channels: dict[ChannelName, bool] | None = None
     categories: Categories | None = None
     quiet_hours: QuietHours | None = None
     platform: Platform | None = None
@@ -87,8 +87,6 @@ def decode_update(raw: bytes) -> UserUpdate:
     update.phone = clean_phone(update.phone) if update.phone else None
     update.locale = clean_locale(update.locale) if update.locale else None
     update.timezone = clean_zone(update.timezone) if update.timezone else None
-    if update.channels:
-        check_channels(update.channels)
     if update.categories:
         update.categories = {category_name(name): on for name, on in update.categories.items()}
     if hours := update.quiet_hours:

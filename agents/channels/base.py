@@ -54,6 +54,8 @@ class Channel(ABC):
     size_unit = "bytes"
     may_shorten = False
     """Whether a body that is too long is cut. Otherwise the message fails."""
+    is_gsm_cheaper = False
+    """Then numbers and dates are written within the GSM-7 alphabet where they can be."""
 
     # Addresses.
 

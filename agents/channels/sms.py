@@ -15,6 +15,7 @@ class SmsChannel(Channel):
     name, letter, position = "sms", "s", 2
     fields = ("body",)
     max_size, size_unit = 1600, "characters"
+    is_gsm_cheaper = True
     expires_at_closing_time = True  # A carrier's queue must not carry it into the night.
 
     def destinations(self, user: User) -> list[Destination]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from agents.runtime.batch import Batch
 from schemas.errors import Invalid
-from schemas.topics import CHECKPOINTS, CONTROLS, DEAD_LETTERS, Topic, internal
+from schemas.topics import CHECKPOINTS, CONTROLS, DEAD_LETTERS, Topic, repartition_topic_of
 from tables.table import Table
 from tables.timers import Timers
 
@@ -88,7 +88,7 @@ class Agent[T](ABC):
         """Carries a public topic's misplaced records to the partition that they belong to."""
         if not self.source.public:
             return None
-        return internal(f"{self.source.name}-placed")
+        return repartition_topic_of(self.source)
 
     @property
     def inputs(self) -> list[Topic]:

@@ -108,7 +108,14 @@ class CompiledTemplate:
         path = f"locales.{tag}.{home}.{name}"
         if path not in self._texts:
             language = locales.audience(tag, tag).text
-            self._texts[path] = compile_text(source, path, name, self.variables.visible, language)
+            self._texts[path] = compile_text(
+                source,
+                path,
+                name,
+                self.variables.visible,
+                language,
+                is_gsm_cheaper=get_channel(home).is_gsm_cheaper,
+            )
         return self._texts[path]
 
     def _choice(self, channel: ChannelName, locale: str, default_locale: str) -> _Choice:

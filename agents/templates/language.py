@@ -94,7 +94,13 @@ def parse(source: str) -> nodes.Template:
 
 
 def compile_text(
-    source: str, path: str, name: str, variables: Collection[str], locale: str
+    source: str,
+    path: str,
+    name: str,
+    variables: Collection[str],
+    locale: str,
+    *,
+    is_gsm_cheaper: bool = False,
 ) -> Text:
     """Compile one field, or raise `TemplateFault`.
 
@@ -138,11 +144,7 @@ def _compile(
     except (SyntaxError, ValueError) as error:
         raise TemplateFault(f"cannot be compiled: {error.args[0]}", path) from None
     # An SMS whose own words need UCS-2 gains nothing from plainer values.
-    prefers_gsm = (
-        path.endswith(".sms.body")
-        and is_gsm(fixed)
-        and babel_locale(locale).text_direction == "ltr"
-    )
+    prefers_gsm = is_gsm_cheaper and is_gsm(fixed) and babel_locale(locale).text_direction == "ltr"
     return Text(
         path, fixed, name == "url", cast(Callable[[Scope], Iterator[str]], run), prefers_gsm
     )

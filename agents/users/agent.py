@@ -13,13 +13,13 @@ from schemas.topics import ADDRESS_NEWS, CONTROLS, ERASURES, USER_UPDATES
 from schemas.users import UserUpdate, decode_update
 from schemas.withdrawals import with_withdrawals
 from tables.erasures import AWAITED
-from tables.notifications import MARKS, Mark
+from tables.notifications import DELIVERIES, DIGESTS, MARKS, PENDING, Mark
 from tables.users import USERS, User
 
 
 class Users(DeliveryAgent[UserUpdate]):
     source = USER_UPDATES
-    tables = (*DeliveryAgent.tables, AWAITED)
+    tables = (USERS, PENDING, DIGESTS, DELIVERIES, MARKS, AWAITED)
     outputs = (*DeliveryAgent.outputs, CONTROLS, ERASURES)
     lane = Lane.URGENT
 
@@ -62,6 +62,7 @@ class AddressUpdates(DeliveryAgent[AddressNews]):
     """Copies what the address table says into the profiles that hold each address."""
 
     source = ADDRESS_NEWS
+    tables = (USERS, MARKS)
     lane = Lane.URGENT
     decode_all = staticmethod(unpacker(AddressNews))
 
