@@ -3,7 +3,7 @@
     A like    engagement-events → Aggregate → aggregated-notifications → Social
               → an inbox row, and push-social → Sender
     A code    notifications-transactional, or POST /v1/notifications → Router
-              → sms-transactional → Sender
+              → Sender, in the same commit, or in a burst by way of sms-transactional
     Then      Sender → a provider → delivery-receipts → Receipts, which ends it or sets a retry
     A user    user-updates → Users → address-changes → Addresses → address-news → AddressUpdates
               Users → erasures → ErasureSweeper

@@ -29,6 +29,7 @@ from tables.users import NOBODY, User
 
 _DEFAULTS = ChannelSettings()
 _SHORT_TEXT = 1000
+_FEW_EVENTS = 32
 
 
 class ChannelFailed(Exception):
@@ -118,7 +119,7 @@ def queue(uow: UnitOfWork, deliveries: list[Delivery], user: User) -> list[Deliv
         if routes(each.channel, each.platform, each.country):
             uow.report_delivery(each, "queued", "routed")
             check = each.direct or each.channel in user.suppressions
-            if each.about.priority == "transactional" and not check:
+            if each.about.priority == "transactional" and not check and _is_quiet(uow, each):
                 _hand_to_sender(uow, each)
             else:
                 enqueue(uow, each, check=check)
@@ -216,6 +217,12 @@ def enqueue(uow: UnitOfWork, delivery: Delivery, *, check: bool) -> None:
         uow.batch.post(ADDRESS_CHANGES, address_hash(change.fingerprint), change)
     else:
         uow.batch.post(queue_of(delivery), hash_in_id(delivery.id), delivery)
+
+
+def _is_quiet(uow: UnitOfWork, delivery: Delivery) -> bool:
+    """A burst goes by the sender's topic instead, so that any backlog is in Kafka, and shows."""
+    capacity = uow.dependencies.provider_router.capacity
+    return len(uow.events) <= _FEW_EVENTS and capacity(delivery.channel, "transactional", 1) > 0
 
 
 def _hand_to_sender(uow: UnitOfWork, delivery: Delivery) -> None:

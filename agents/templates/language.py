@@ -108,11 +108,11 @@ def compile_text(
     `locale` which plural forms it needs.
     """
     try:
-        return _compile(parse, source, path, name, variables, locale)
+        return _compile(parse, source, path, name, variables, locale, is_gsm_cheaper)
     except TemplateFault as fault:
         # A stored template may have a fault in text that was once taken for a comment.
         with suppress(TemplateFault):
-            text = _compile(_SANDBOX.parse, source, path, name, variables, locale)
+            text = _compile(_SANDBOX.parse, source, path, name, variables, locale, is_gsm_cheaper)
             return text._replace(fault=fault)
         raise
 
@@ -124,6 +124,7 @@ def _compile(
     name: str,
     variables: Collection[str],
     locale: str,
+    is_gsm_cheaper: bool,
 ) -> Text:
     try:
         tree = parser(source)
