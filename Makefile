@@ -8,7 +8,7 @@ run: $(INSTALLED)
 	$(BIN)/belfry up --demo
 
 test: $(INSTALLED)
-	$(BIN)/pytest --numprocesses 3 --dist loadfile
+	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
 	$(BIN)/python -m tests.simulation 1 200
 
 lint: $(INSTALLED)

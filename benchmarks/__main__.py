@@ -17,17 +17,25 @@ from benchmarks import (
     fairness,
     growth,
     latency,
+    providers,
     purges,
     races,
     report,
     routes,
+    state,
 )
 from benchmarks.lab import LOAD_CORE, Figure, Lab
 from tests.support.broker import LocalBroker
 
 _ALL = [races.races, races.extremes, races.windows, delivery.delivery, latency.latency]
 _ALL += [latency.outage, failover.failover, failover.overdue, failover.idle, routes.routes]
-_ALL += [distance.distance, fairness.fairness]
+_ALL += [
+    distance.distance,
+    fairness.fairness,
+    providers.newsletter,
+    providers.providers,
+    state.state,
+]
 BENCHMARKS = {each.__name__: each for each in [*_ALL, purges.purges, growth.growth, growth.start]}
 RESULTS = Path(__file__).with_name("results")
 

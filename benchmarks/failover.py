@@ -67,7 +67,7 @@ def overdue(lab):
             )
             until(lambda: _lateness(worker) < 1)
             seconds = time.monotonic() - began
-        yield Figure("a million overdue windows", seconds, "s", at_most=30)
+        yield Figure("a million overdue windows", seconds, "s", at_most=20)
         yield Figure("slowest OTP meanwhile", max(codes.waits) * 1000, "ms")
 
 

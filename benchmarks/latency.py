@@ -52,7 +52,7 @@ def latency(lab):
                 "OTP behind a backlog, p99",
                 percentile(codes.waits, 0.99) * 1000,
                 "ms",
-                at_most=500,
+                at_most=200,
             )
 
 

@@ -25,16 +25,21 @@ _PUBLIC_URL = "https://belfry.example"
 class _Run(NamedTuple):
     per_second: float
     per_cpu_second: float
+    kafka_bytes: float
 
 
 def newsletter(lab):
     """What a 60 KB newsletter through SES costs a worker, beside an SMS through Twilio."""
     with stand_ins(lab.path()) as servers, _worker(lab, servers, "twilio", "ses") as work_off:
         for seed in lab.seeds:
-            sms, mail = (work_off(kind, seed).per_cpu_second for kind in ("twilio", "ses"))
+            (_, sms, sms_bytes), (_, mail, mail_bytes) = (
+                work_off(k, seed) for k in ("twilio", "ses")
+            )
             yield Figure("newsletter: an SMS through Twilio", sms, "messages/CPU-second")
             yield Figure("newsletter: 60 KB through SES", mail, "messages/CPU-second")
             yield Figure("a newsletter, to an SMS", mail / sms, "× SMS", 1 / 3)
+            yield Figure("written to Kafka for a newsletter", mail_bytes, "bytes", at_most=2000)
+            yield Figure("written to Kafka for an SMS", sms_bytes, "bytes", at_most=700)
 
 
 def providers(lab):
@@ -73,6 +78,7 @@ def _worker(lab, servers, *kinds):
             worker.stop()
             requests = list(_requests(kind, readers, users))
             site.produce("notifications-marketing", requests, by_user)
+            bytes_before = lab.bytes_in_kafka(site)
             worker.start()
             began, cpu_before = time.monotonic(), cpu_seconds(worker.process)
             servers.until_it_has(len(readers))
@@ -81,7 +87,8 @@ def _worker(lab, servers, *kinds):
             keys = {each["idempotencyKey"] for each in requests}
             assert ledger.until_final(keys) == {"sent": len(readers)}
             _checked_arrivals(servers, kind, seed, readers)
-            return _Run(len(readers) / seconds, len(readers) / cpu)
+            written = lab.bytes_in_kafka(site) - bytes_before
+            return _Run(len(readers) / seconds, len(readers) / cpu, written / len(readers))
 
         yield work_off
 

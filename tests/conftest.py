@@ -18,6 +18,11 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    """The slowest go first, so that no process is left to run them alone at the end."""
+    items.sort(key=lambda item: item.path.parent.name != "promises")
+
+
 @pytest.fixture(autouse=True, scope="session")
 def _no_settings_from_outside():
     with pytest.MonkeyPatch.context() as patch:
