@@ -220,6 +220,11 @@ class Disk:
         blocks = rocksdict.BlockBasedOptions()
         blocks.set_bloom_filter(10, False)
         blocks.set_block_cache(self._cache)
+        # Indexes and filters grow with the data, so they are cached in pieces, as it is.
+        blocks.set_cache_index_and_filter_blocks(True)
+        blocks.set_pin_l0_filter_and_index_blocks_in_cache(True)
+        blocks.set_index_type(rocksdict.BlockBasedIndexType.two_level_index_search())
+        blocks.set_partition_filters(True)
         options = rocksdict.Options(raw_mode=True)
         options.set_block_based_table_factory(blocks)
         options.set_write_buffer_manager(self._write_buffers)

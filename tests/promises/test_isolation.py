@@ -1,5 +1,6 @@
 """A fault pauses the smallest thing that it touches, says so, and holds up no code."""
 
+import random
 import json
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -59,13 +60,14 @@ def test_an_agent_that_keeps_raising_pauses_alone_and_fails_readiness_only_for_c
 
 
 def test_a_dead_letter_that_is_too_large_for_its_topic_waits_alone(site):
+    noise = random.Random(1).randbytes  # So that compression cannot make it fit.
     site.create_topic("dead-letters", 4, **{"max.message.bytes": "100000"})
     worker, crowd = site.worker(), Crowd(1)
     outputs, letters = site.tail("aggregated-notifications"), site.tail("dead-letters")
-    site.produce("engagement-events", [b"x" * 10_000] * 40, lambda _: "one partition")
+    site.produce("engagement-events", [noise(10_000) for _ in range(40)], lambda _: "one partition")
     until(lambda: len(letters.all()) == 40)  # Together they are too large, so they are split.
 
-    site.produce("engagement-events", [b"x" * 120_000] * 4)
+    site.produce("engagement-events", [noise(120_000)] * 4)
     site.produce("engagement-events", crowd.events(20), key_of)
     until(lambda: {each["collapse_key"] for each in outputs.all()} == crowd.counts.keys())
     assert "max.message.bytes" in worker.faults()["topic_refused"]
