@@ -63,7 +63,8 @@ async def _serve(settings: Settings, companions: tuple[Companion, ...], local: b
     check_port(settings.http)
     async with AsyncExitStack() as cleanup:
         publisher = await cleanup.enter_async_context(Publisher(settings))
-        sandbox, receipt_writer = Sandbox() if local else None, ReceiptWriter(publisher)
+        for_marks = await cleanup.enter_async_context(Publisher(settings))
+        sandbox, receipt_writer = Sandbox() if local else None, ReceiptWriter(publisher, for_marks)
         providers = await cleanup.enter_async_context(open_providers(settings, sandbox))
         # Only on one's own machine can a reader follow a link to the worker's own address.
         links = public_url(settings.http) if local or settings.http.public_url else ""

@@ -19,6 +19,7 @@ from tests.support.deployment import until
 _PEER = Path(__file__).with_name("peers") / "kafka-streams"
 # The fastest of the flags that were tried.
 _JVM = ("java", "-Xms2g", "-Xmx2g", "-Xmn1g", "-Dorg.slf4j.simpleLogger.defaultLogLevel=error")
+_JVM += ("--enable-native-access=ALL-UNNAMED",)
 # Left out of the rate, along with start-up and the JVM's compiling.
 _WARM_UP = 1 / 3
 

@@ -23,7 +23,9 @@ _LATE_MS = 1000
 class ReceiptWriter:
     """Outcomes are written outside any transaction, so no failed commit can lose one."""
 
-    def __init__(self, publisher: Publisher) -> None:
+    def __init__(self, publisher: Publisher, for_marks: Publisher | None = None) -> None:
+        """Calls wait for their start marks, so those are best not queued behind other writes."""
+        self._for_marks = for_marks or publisher
         self.now_ms, self.monotonic_ms = now_ms, monotonic_ms
         self._publisher = publisher
         self._tasks: set[asyncio.Task[None]] = set()
@@ -47,7 +49,7 @@ class ReceiptWriter:
     def mark(self, marks: list[tuple[int, StartMark]], then: Callable[[bool], None]) -> None:
         async def write() -> None:
             try:
-                await self._publisher.post(DELIVERY_RECEIPTS, marks)
+                await self._for_marks.post(DELIVERY_RECEIPTS, marks)
             except Unavailable:
                 then(False)
             else:

@@ -1,7 +1,7 @@
 """A fault pauses the smallest thing that it touches, says so, and holds up no code."""
 
-import random
 import json
+import random
 import time
 from concurrent.futures import ThreadPoolExecutor
 

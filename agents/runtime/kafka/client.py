@@ -9,7 +9,7 @@ import aiokafka
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 from aiokafka.admin.config_resource import ConfigResource
 
-from agents.runtime.futures import finish_within, together
+from agents.runtime.futures import finish_within
 from agents.runtime.kafka import errors
 from agents.runtime.kafka.cluster import (
     BATCH_BYTES,
@@ -145,18 +145,14 @@ class KafkaCluster(Connection):
         # The producer retries for longer, on connections that may be dead.
         async with asyncio.timeout(REQUEST_TIMEOUT_MS / 1000):
             producer, at_ms, sent = await self._started_producer(), now_ms(), []
-            for tp, own in records.items():
-                batches = [batch := producer.create_batch()]
+            for (topic, number), own in records.items():
+                batch = producer.create_batch()
                 for key, value, headers in own:
                     while not batch.append(timestamp=at_ms, key=key, value=value, headers=headers):
-                        batches.append(batch := producer.create_batch())
-                sent.append((tp, batches))
-            return max(await together(self._send_batches(*each) for each in sent), default=-1)
-
-    async def _send_batches(self, tp: TopicPartition, batches: list[Any]) -> int:
-        for batch in batches:
-            written = await (await self._producer.send_batch(batch, tp[0], partition=tp[1]))
-        return int(written.timestamp)
+                        sent.append(await producer.send_batch(batch, topic, partition=number))
+                        batch = producer.create_batch()
+                sent.append(await producer.send_batch(batch, topic, partition=number))
+            return max((each.timestamp for each in await asyncio.gather(*sent)), default=-1)
 
     async def _started_producer(self) -> Any:
         async with self._starting_producer:

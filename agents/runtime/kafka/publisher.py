@@ -74,9 +74,11 @@ class Publisher:
         while self._waiting:
             queued, self._queued = self._queued, defaultdict(list)
             waiting, self._waiting = self._waiting, []
-            (fault,) = await asyncio.gather(
-                self._write_with_retries(queued), return_exceptions=True
-            )
+            fault = None
+            try:
+                await self._write_with_retries(queued)
+            except Exception as error:  # noqa: BLE001 - it belongs to the callers.
+                fault = error
             for written in waiting:
                 resolve(written, fault)
 
