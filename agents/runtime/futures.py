@@ -26,8 +26,12 @@ def resolve(waiter: asyncio.Future[None], error: BaseException | None) -> None:
         waiter.set_result(None)
 
 
-async def finish_within(timeout_s: float, closing: Awaitable[None]) -> None:
-    """Close something that may hang, fail, or raise `CancelledError` into its caller."""
-    task = asyncio.ensure_future(asyncio.gather(closing, return_exceptions=True))
-    await asyncio.wait([task], timeout=timeout_s)
-    task.cancel()
+async def finish_within(timeout_s: float, closing: Awaitable[None], grace_s: float = 0) -> None:
+    """Close something that may hang, fail, or raise `CancelledError` into its caller.
+
+    After the timeout it goes on in the background for `grace_s`, and is then cancelled.
+    """
+    task = asyncio.gather(closing, return_exceptions=True)
+    if not (await asyncio.wait([task], timeout=timeout_s))[0]:
+        task.add_done_callback(lambda done: done.cancelled() or done.exception())
+        asyncio.get_running_loop().call_later(grace_s, task.cancel)

@@ -13,6 +13,7 @@ import msgspec
 import pyarrow.parquet as pq
 import pytest
 
+from agents.channels import get_channel
 from agents.runtime.agent import tables_of, topics_of
 from agents.users.unsubscribe import read_link
 from app.archive.folder import Folder
@@ -27,7 +28,7 @@ from tables.rocks import Disk
 from tables.store import PlainRecord, Position
 from tests.formats import story
 from tests.formats.values import by_name, decoders, layout
-from tests.support.scenes import PHONE, bodies, settings
+from tests.support.scenes import EMAIL, PHONE, bodies, settings
 from tests.support.world import World, at
 
 RECORDINGS = sorted(Path(__file__).parent.glob("[0-9]*"), key=lambda path: int(path.name))
@@ -213,6 +214,20 @@ def test_what_was_waiting_is_sent(recording, resumed):
     assert bodies(resumed.providers["email"]) == ["email paused", "email second"]
     assert resumed.statuses(notificationId=recording.known["digested"], reason="digested")
     assert resumed.unfinished() == []
+
+
+def test_deliveries_that_are_still_in_their_topics_are_sent(recording):
+    world = recording.world()
+    world.update("ana", phone=PHONE, email=EMAIL)
+    for channel in ("sms", "email"):
+        for priority in ("transactional", "marketing"):
+            topic = get_channel(channel).topics[priority]
+            (sender,) = (agent for agent in world.agents.agents if agent.source is topic)
+            record = recording.read(topic)[0]
+            (delivery,) = sender.decode_all([record.value])
+            world.post(topic, hash_of(delivery.about.user_id), delivery)
+            message = world.providers[channel].accepted[-1]
+            assert (message.delivery_id, message.content) == (delivery.id, delivery.content)
 
 
 def test_a_waiting_digest_takes_in_later_messages(recording, resumed):

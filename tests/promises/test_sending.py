@@ -177,3 +177,13 @@ def test_dead_letters_replayed_twice_are_sent_once(deploy, twilio):
     until(lambda: ledger.update().outcomes(keys) == {"sent": 9, "suppressed": 1})
     time.sleep(1)  # Long enough for the second replay to do harm.
     assert len(twilio.accepted) == 9
+
+
+def test_mail_fails_over_from_a_relay_that_has_spent_its_daily_quota(deploy, tmp_path):
+    with FakeSmtp(tmp_path) as spent, FakeSmtp(tmp_path) as healthy:
+        spent.behaviour = lambda call: Refuse(550, "5.4.5 Daily user sending quota exceeded")
+        site = deploy(providers={"first": spent.settings, "second": healthy.settings})
+        populate(site, site.worker().api, 30)
+        keys = send(site, "code", range(30), 30, channels=["email"])
+        assert Ledger(site).until_final(keys) == {"sent": 30}
+        assert spent.calls and len(healthy.accepted) == 30

@@ -31,6 +31,7 @@ from tests.support.judge import Crowd, key_of
 from tests.support.traffic import TOPICS, Ledger, profile, request, template
 
 PARTITIONS, WORKERS, USERS = 2, 3, 6
+_RATES = (None, None, 3)  # The last is slow enough to make a backlog.
 _SESSION_TIMEOUT_S, _SETTLE_S = 1, 120
 _built_in_templates = cache(built_in_templates)  # Compiling them would take a third of a run.
 _SETTINGS = f"""
@@ -71,9 +72,9 @@ class Carrier(Provider):
 
 
 @cache
-def _deployment():
+def _deployment(rate=None):
     with tempfile.NamedTemporaryFile("w", suffix=".toml") as file:
-        file.write(_SETTINGS)
+        file.write(_SETTINGS + (f"rate_per_second = {rate}" if rate else ""))
         file.flush()
         settings = load_settings(Path(file.name))
     kinds = {"code": "transactional", "offer": "marketing"}
@@ -89,7 +90,7 @@ def _deployment():
 
 class Scenario:
     def __init__(self, seed):
-        settings, plans, controls = _deployment()
+        settings, plans, controls = _deployment(_RATES[seed % len(_RATES)])
         self.dice = dice = random.Random(seed)
         self.broker, self.carrier = Broker(), Carrier(dice)
         self.crowd, self.keys = Crowd(seed, groups=8), set()
@@ -237,7 +238,7 @@ def simulate(seed, script=Scenario.run):
         finally:
             await scenario.end()
 
-    _deployment()
+    _deployment(_RATES[seed % len(_RATES)])  # Its cache must not draw on the seed.
     state, loop = random.getstate(), VirtualLoop()
     random.seed(seed)  # Ids and jitter come from here.
     try:

@@ -160,9 +160,9 @@ class KafkaCluster(Connection):
                 producer = aiokafka.AIOKafkaProducer(
                     **self._options, acks="all", compression_type="zstd", max_batch_size=BATCH_BYTES
                 )
-                self._cleanup.push_async_callback(producer.client.close)
+                # It lets go of its connections only once what it holds has timed out.
                 self._cleanup.push_async_callback(
-                    lambda: finish_within(_CLOSE_TIMEOUT_S, producer.stop())
+                    lambda: finish_within(_CLOSE_TIMEOUT_S, producer.stop(), grace_s=60)
                 )
                 await producer.start()
                 self._producer = producer
