@@ -67,15 +67,19 @@ class Ledger:
     def __init__(self, site):
         self._tail, self._read = site.tail("notification-status"), 0
         self.ids, self.latest = defaultdict(set), {}
-        self._event_ids = Counter()
+        self._event_ids, self._latest_by_id = Counter(), {}
 
     def update(self):
         events = self._tail.all()
         for event in events[self._read :]:
             self._event_ids[event["eventId"]] += 1
             if key := event["idempotencyKey"]:
-                self.ids[key].add(event["notificationId"])
-                self.latest[key] = event
+                self.ids[key].add(own_id := event["notificationId"])
+                self.latest[key] = self._latest_by_id[own_id] = event
+                # A request that waited, and then proved to be a repeat, names the one that stands.
+                if event["reason"] == "superseded" and event["detail"] in self.ids[key]:
+                    self.ids[key].remove(own_id)
+                    self.latest[key] = self._latest_by_id[event["detail"]]
         self._read = len(events)
         return self
 
