@@ -158,6 +158,11 @@ class Scheduler:
         if is_urgent:
             self._short_until = now + _SHORT_FOR_S
 
+    def close(self) -> None:
+        """No commit will make room now, and agents that wait for it must reach the next session."""
+        self.closed = True
+        self._has_room.set()
+
     def note_sealed(self) -> None:
         self._commit_by, self._bytes = inf, 0
         self._uncommitted.clear()

@@ -154,7 +154,7 @@ class Session:
                 ]
             )
         finally:
-            self.scheduler.closed = True
+            self.scheduler.close()
             self._answer(len(self._waiting), Unavailable("The partition is moving"))
             for partition in self.partitions.values():
                 partition.drop()
