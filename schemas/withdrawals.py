@@ -1,35 +1,50 @@
-"""Finds the opt-outs, removals or erasure in an invalid user update, so that they still apply."""
+"""Finds the opt-outs, removals or erasure in an invalid user update, so that they still apply.
+
+Also keeps its secrets out of its dead letter.
+"""
 
 import json
+import re
+from collections.abc import Iterator
 from contextlib import suppress
-from itertools import islice
 from typing import Any
 
 from msgspec.json import encode
 
 from schemas.errors import Invalid
+from schemas.preferences import NO
 from schemas.spelling import FieldNames, fold
-from schemas.users import MAX_CATEGORIES, UserUpdate, decode_update
+from schemas.users import MAX_UPDATE_BYTES, UserUpdate, decode_update
 from schemas.wire import repair_text
 from schemas.wrappers import without_envelope, without_frame
 
 _NAMES = FieldNames(UserUpdate)
-_REMOVAL_TYPES = {"erase": "erase", "deviceremoved": "device_removed"}
-_NO = ("false", "0", "no", "off")
+_REMOVAL_TYPES = {fold(name): name for name in ("erase", "device_removed", "endpoint_removed")}
+# It reads text that need not be JSON, so it errs towards finding one.
+_MAY_HOLD_SECRET = re.compile(
+    rb"""whsec_|p256dh|endpoint|https?:[\\/]+hooks\.|(?:secret|\burl|\bauth|\bkeys)[\\"'\s]*[:=]""",
+    re.IGNORECASE,
+)
+# Room in the remainder for the id, a token, a URL and the source.
+_MAX_OPT_OUT_BYTES = MAX_UPDATE_BYTES - 16 * 1024
+_MAX_SOURCE_CHARS = 256
+
+Path = tuple[str, ...]
 
 
 def with_withdrawals(error: Invalid, raw: bytes) -> Invalid:
     """The error for an invalid update, with any withdrawals in the update as its `remainder`."""
-    # Unlike msgspec, this parser reads past NaN, a raw line break and bytes that are not UTF-8.
-    parse = json.JSONDecoder(strict=False).decode
-    text = repair_text(without_frame(raw)).decode(errors="surrogateescape")
-    try:
-        document = without_envelope(parse(text))
-        if isinstance(document, str):
-            document = parse(document)
-    except ValueError, RecursionError:
-        return error
-    return with_withdrawals_of(error, document) if isinstance(document, dict) else error
+    document = _parse(raw)
+    return with_withdrawals_of(error, document) if document else error
+
+
+def without_secrets(raw: bytes) -> bytes:
+    """What a dead letter may keep: the update, or if it may hold a secret, only whose it is."""
+    if not _MAY_HOLD_SECRET.search(raw.replace(b"\0", b"")):  # It may be UTF-16.
+        return raw
+    given = _NAMES.respell(_parse(raw))
+    kept = {name: given[name] for name in ("type", "userId") if type(given.get(name)) in (str, int)}
+    return json.dumps(kept).encode()
 
 
 def with_withdrawals_of(error: Invalid, document: dict[str, Any]) -> Invalid:
@@ -44,11 +59,16 @@ def with_withdrawals_of(error: Invalid, document: dict[str, Any]) -> Invalid:
 
     if not is_valid():
         return error
-    found: dict[str, object] = {}
-    for field in ("channels", "categories"):
-        names = islice(_switched_off(given.get(field)), MAX_CATEGORIES)
-        if off := {name: False for name in names if is_valid(**{field: {name: False}})}:
-            found[field] = off
+    found: dict[str, Any] = {}
+    room = _MAX_OPT_OUT_BYTES
+    for path, value in _opt_outs(given):
+        # At the most, its last two keys are new.
+        size = len(json.dumps(path[1:])) + len(":{:false}")
+        if size > room:
+            break
+        if is_valid(**_put({}, path, value)):
+            _put(found, path, value)
+            room -= size
     clear = given.get("clear")
     listed = clear if isinstance(clear, list) else [clear]
     if addresses := [name for name in ("email", "phone") if name in listed and name not in given]:
@@ -56,12 +76,17 @@ def with_withdrawals_of(error: Invalid, document: dict[str, Any]) -> Invalid:
     kind = _REMOVAL_TYPES.get(fold(given["type"])) if isinstance(given.get("type"), str) else None
     if kind == "erase":
         found = {"type": kind}
-    elif kind and is_valid(type=kind, token=given.get("token")):
-        found |= {"type": kind, "token": given["token"]}
+    elif kind:
+        for name in ("token",) if kind == "device_removed" else ("url", "endpointId"):
+            if is_valid(type=kind, **{name: given.get(name)}):
+                found |= {"type": kind, name: given[name]}
     if not (found and is_valid(**found)):
         return error
     if is_valid(**found, updatedAt=given.get("updatedAt")):
         found["updatedAt"] = given.get("updatedAt")
+    source = given.get("source")
+    if isinstance(source, str) and is_valid(source=source[:_MAX_SOURCE_CHARS]):
+        found["source"] = source[:_MAX_SOURCE_CHARS]
 
     applied = "erasure applies" if kind == "erase" else "opt-outs and removals apply"
     partial = type(error)(f"{error.problem} (only its {applied})", error.field)
@@ -69,10 +94,51 @@ def with_withdrawals_of(error: Invalid, document: dict[str, Any]) -> Invalid:
     return partial
 
 
-def _switched_off(choices: object) -> list[str]:
-    pairs = choices.items() if isinstance(choices, dict) else ()
-    return [
-        name.strip().lower()
-        for name, value in pairs
-        if isinstance(value, str | int) and str(value).lower() in _NO
-    ]
+def _parse(raw: bytes) -> dict[str, Any]:
+    # Unlike msgspec, this parser reads past NaN, a raw line break and bytes that are not UTF-8.
+    parse = json.JSONDecoder(strict=False).decode
+    text = repair_text(without_frame(raw)).decode(errors="surrogateescape")
+    try:
+        document = without_envelope(parse(text))
+        if isinstance(document, str):
+            document = parse(document)
+    except ValueError, RecursionError:
+        return {}
+    return document if isinstance(document, dict) else {}
+
+
+def _opt_outs(given: dict[str, Any]) -> Iterator[tuple[Path, bool]]:
+    """Where each opt-out and mute is, and its value. The widest come first."""
+    for name, value in _entries(given.get("channels")):
+        if _is_no(value):
+            yield ("channels", name), False
+    categories = _entries(given.get("categories"))
+    for name, choice in sorted(categories, key=lambda c: c[0] not in ("marketing", "engagement")):
+        if _is_no(choice):
+            yield ("categories", name), False
+        for key, value in _entries(choice):
+            if _is_no(value) and key != "digest":
+                yield ("categories", name, key), False
+    for kind, names in _entries(given.get("muted")):
+        for name, value in names.items() if isinstance(names, dict) else ():
+            if kind in ("actors", "entities") and str(value).lower() in ("true", "1"):
+                yield ("muted", kind, name), True
+
+
+def _entries(value: object) -> list[tuple[str, Any]]:
+    pairs = value.items() if isinstance(value, dict) else ()
+    return [(name.strip().lower(), each) for name, each in pairs]
+
+
+def _is_no(value: object) -> bool:
+    return isinstance(value, str | int) and str(value).lower() in NO
+
+
+def _put(document: dict[str, Any], path: Path, value: bool) -> dict[str, Any]:
+    parent = document
+    for key in path[:-1]:
+        parent = parent.setdefault(key, {})
+        if not isinstance(parent, dict):  # All of the category is off already.
+            return document
+    parent[path[-1]] = value
+    return document

@@ -1,11 +1,12 @@
 """Users, by `key_for` their id. Nothing here expires."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct, field
 
 from schemas.addresses import SuppressionReason
 from schemas.content import ChannelName, Platform
+from schemas.endpoints import EndpointChannel, PushKeys
 from schemas.stored import Part, Stored
 from tables.table import Table
 
@@ -16,6 +17,31 @@ class Registration(Part):
     at_ms: int
     owner: str | None = None
     """The provider that accepted its token after another had refused it."""
+    provider: str | None = None
+    """The app or environment that it was registered for. No other provider may be given it."""
+    keys: PushKeys | None = None
+    """For web push."""
+
+
+class Endpoint(Part):
+    channel: EndpointChannel
+    url: str
+    at_ms: int
+    secret: str | None = None
+    provider: str | None = None
+
+    def __repr__(self) -> str:
+        return f"Endpoint({self.channel}, ***)"
+
+
+class CategoryChoice(Part):
+    """What a user has chosen within one category. Its boolean is in `User.categories`."""
+
+    channels: dict[ChannelName, bool] = field(default_factory=dict)
+    digest: str | None = None
+    """`daily`, `weekly`, `off` or a duration."""
+    stamps: dict[str, int] = field(default_factory=dict)
+    """When each channel, or `digest`, was last set or reset."""
 
 
 class Quiet(Struct, array_like=True, frozen=True, gc=False):
@@ -47,6 +73,14 @@ class User(Stored):
     """When the id's last erasure came, if that is known. It stays when the id is used again."""
     unsubscribed: tuple[ChannelName, ...] = ()
     """Where someone who has this user's address has unsubscribed it from marketing."""
+    data: dict[str, Any] = field(default_factory=dict)
+    choices: dict[str, CategoryChoice] = field(default_factory=dict)
+    """By category."""
+    muted_actors: dict[str, int] = field(default_factory=dict)
+    """By id, since when."""
+    muted_entities: dict[str, int] = field(default_factory=dict)
+    """By `TYPE:ID`, since when."""
+    endpoints: list[Endpoint] = field(default_factory=list)
 
     def is_suppressed(self, channel: ChannelName) -> bool:
         return self.suppressions.get(channel, "unchecked") != "unchecked"

@@ -11,7 +11,7 @@ from schemas.messages import AddressNews
 from schemas.stored import unpacker
 from schemas.topics import ADDRESS_NEWS, CONTROLS, ERASURES, USER_UPDATES
 from schemas.users import UserUpdate, decode_update
-from schemas.withdrawals import with_withdrawals
+from schemas.withdrawals import with_withdrawals, without_secrets
 from tables.erasures import AWAITED
 from tables.notifications import DELIVERIES, DIGESTS, MARKS, PENDING, Mark
 from tables.users import USERS, User
@@ -39,13 +39,25 @@ class Users(DeliveryAgent[UserUpdate]):
         with UnitOfWork(self.dependencies, batch) as uow:
             uow.fetch_users(self.keys_of(items))
             for update, at_ms in zip(items, batch.arrivals_ms(), strict=True):
-                updates.apply(uow, update, at_ms)
+                try:
+                    updates.apply(uow, update, at_ms)
+                except updates.PartlyApplied as error:
+                    updates.report(uow, update.user_id, at_ms, str(error))
 
-    def update(self, batch: Batch, items: list[UserUpdate]) -> list[User]:
-        """Apply updates that came by HTTP, as made just now, and return each resulting user."""
+    def on_invalid(self, batch: Batch, raw: bytes, error: Invalid) -> bytes:
+        return without_secrets(raw)
+
+    def update(self, batch: Batch, items: list[UserUpdate]) -> list[User | Invalid]:
+        """Apply updates that came by HTTP, as made just now. Each gives its user, or its error."""
+        results: list[User | Invalid] = []
         with UnitOfWork(self.dependencies, batch) as uow:
             uow.fetch_users(self.keys_of(items))
-            return [updates.apply(uow, update, batch.now_ms, is_live=True) for update in items]
+            for update in items:
+                try:
+                    results.append(updates.apply(uow, update, batch.now_ms, is_live=True))
+                except updates.PartlyApplied as error:
+                    results.append(error)
+        return results
 
     def unsubscribe(self, batch: Batch, link: Link) -> None:
         with UnitOfWork(self.dependencies, batch) as uow:

@@ -1,14 +1,18 @@
 """Whether a user may be sent something. The router asks, and the sender asks again."""
 
+from typing import Literal
+
 from schemas.content import ChannelName
 from schemas.deliveries import NotificationMeta
 from schemas.status import Why
-from schemas.times import DAY_MS, HOUR_MS
+from schemas.times import DAY_MS, HOUR_MS, Duration
 from tables.notifications import FrequencyCounters
 from tables.users import User
 
 # Apple asks for no more than two or three background pushes an hour.
 SILENT_PUSHES_PER_HOUR = 3
+
+DigestChoice = Duration | Literal["daily", "weekly", "off"]
 
 
 def overrides_opt_outs(about: NotificationMeta, *, required: bool, direct: bool) -> bool:
@@ -30,6 +34,34 @@ def opt_out(user: User, about: NotificationMeta) -> Why | None:
 
 def channel_opt_out(user: User, channel: ChannelName) -> Why | None:
     return None if user.channels.get(channel, True) else "channel_opt_out"
+
+
+def chosen(user: User, category: str, channel: ChannelName) -> bool | None:
+    """The user's own choice for this category on this channel, or else for all of the category."""
+    own = user.choices.get(category)
+    return (
+        own.channels[channel] if own and channel in own.channels else user.categories.get(category)
+    )
+
+
+def digest_choice(user: User, category: str | None) -> DigestChoice | None:
+    """How the user wants this category gathered. None leaves it to the template.
+
+    A user with no `choices` has none, which is quicker to test than to call this.
+    """
+    own = user.choices.get(category or "")
+    match digest := own and own.digest:
+        case "daily" | "weekly" | "off":
+            return digest
+    return Duration.parse(digest) if digest else None
+
+
+def is_muted_actor(user: User, actor_id: str) -> bool:
+    return actor_id in user.muted_actors
+
+
+def is_muted_entity(user: User, entity_type: str, entity_id: str) -> bool:
+    return f"{entity_type}:{entity_id}" in user.muted_entities
 
 
 def take_marketing(

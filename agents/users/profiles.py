@@ -1,17 +1,21 @@
 """How updates change a user. They may come in any order: the latest wins, field by field."""
 
+from collections.abc import Callable
 from functools import cache
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, cast
 
 from agents.channels import Channel, provider_channels
-from agents.users import devices
+from agents.users import consent, devices, endpoints, preferences, profile_data
 from agents.users.erasure import MARKER_LIFE_MS
+from agents.users.ordering import ChangeTime
 from schemas.addresses import fingerprint, locate_phone
-from schemas.content import ChannelName, Platform
-from schemas.errors import TooLarge
+from schemas.content import ChannelName
+from schemas.endpoints import EndpointChannel, endpoint_id
+from schemas.errors import Invalid
 from schemas.messages import AddressNews
-from schemas.users import MAX_CATEGORIES, Device, Preferences, QuietHours, UserUpdate
-from tables.users import Quiet, Registration, User
+from schemas.preferences import Muted, opt_outs_in
+from schemas.users import Device, UserUpdate
+from tables.users import Endpoint, Quiet, Registration, User
 
 # Past this, the device that registered longest ago gives way.
 MAX_DEVICES = 20
@@ -25,7 +29,14 @@ class Claim(NamedTuple):
     address: str
 
 
-def apply_update(user: User, update: UserUpdate, at_ms: int) -> list[Claim]:
+def apply_update(
+    user: User, update: UserUpdate, at_ms: int, is_in_use: Callable[[str], bool]
+) -> tuple[list[Claim], Invalid | None]:
+    """Apply all that is within the user's limits. The error is for what was not.
+
+    `is_in_use` says whether messages are sent in a category.
+    """
+
     def is_latest(name: str) -> bool:
         if at_ms < user.stamps.get(name, 0):
             return False
@@ -45,21 +56,31 @@ def apply_update(user: User, update: UserUpdate, at_ms: int) -> list[Claim]:
         user.timezone = update.timezone
     if changes("quietHours", hours := update.quiet_hours):
         user.quiet = Quiet(hours.start, hours.end, hours.tz) if hours else None
-    for channel, allowed in (update.channels or {}).items():
-        if is_latest(f"channel:{channel}"):
-            user.channels[channel] = allowed
-    for category, allowed in (update.categories or {}).items():
-        if is_latest(f"category:{category}"):
-            if allowed and category == "marketing" and user.categories.get(category) is False:
-                claims += [Claim("resubscribe", each) for each in addresses_of(user).values()]
-            user.categories[category] = allowed
-    if len(user.categories) > 2 * MAX_CATEGORIES:
-        raise TooLarge(f"a user can have at most {2 * MAX_CATEGORIES:,}", "categories")
+    when, refusals = ChangeTime(at_ms, update.updated_ms == at_ms), []
+    if update.channels:
+        preferences.set_channels(user, update.channels, when)
+    if update.categories:
+        was_off = _without_marketing(user) if "marketing" in update.categories else set()
+        refusals.append(preferences.set_categories(user, update.categories, when, is_in_use))
+        if was_off:
+            claims += [Claim("resubscribe", each) for each in was_off - _without_marketing(user)]
+    if update.muted:
+        refusals.append(preferences.set_mutes(user, update.muted, when))
+    if (clears := "data" in (update.clear or ())) or update.data:
+        refusals.append(profile_data.merge(user, update.data or {}, when, clears=clears))
     if update.token and update.type == "device_removed":
         claims += remove_device(user, update.token, at_ms)
     elif update.token and update.platform:
-        claims += _add_device(user, update.platform, update.token, at_ms)
-    return claims
+        device = Registration(update.platform, update.token, at_ms)
+        device.provider, device.keys = update.provider, update.keys
+        claims += _add_device(user, device)
+    if update.type == "endpoint_removed":
+        endpoints.remove(user, update.endpoint_id or endpoint_id(update.url or ""), at_ms)
+    elif update.type == "endpoint" and update.url:
+        channel = cast(EndpointChannel, update.channel)
+        new = Endpoint(channel, update.url, at_ms, update.secret, update.provider)
+        refusals.append(endpoints.add(user, new))
+    return claims, next(filter(None, refusals), None)
 
 
 def may_predate_erasure(user: User, update: UserUpdate, arrived_ms: int) -> bool:
@@ -71,14 +92,24 @@ def may_predate_erasure(user: User, update: UserUpdate, arrived_ms: int) -> bool
 
 def only_withdrawals(update: UserUpdate) -> UserUpdate:
     """The part of an update that can bring nothing back: its opt-outs and removals."""
+    offs = ((name, opt_outs_in(choice)) for name, choice in (update.categories or {}).items())
+    muted, removes_endpoint = update.muted, update.type == "endpoint_removed"
     return UserUpdate(
         update.type,
         update.user_id,
         channels={name: on for name, on in (update.channels or {}).items() if not on} or None,
-        categories={name: on for name, on in (update.categories or {}).items() if not on} or None,
+        categories={name: off for name, off in offs if off is not None} or None,
         token=update.token if update.type == "device_removed" else None,
         clear=update.clear,
+        source=update.source,
+        muted=muted and Muted(_mutes_in(muted.actors), _mutes_in(muted.entities)),
+        url=update.url if removes_endpoint else None,
+        endpoint_id=update.endpoint_id if removes_endpoint else None,
     )
+
+
+def _mutes_in(names: dict[str, bool | None]) -> dict[str, bool | None]:
+    return {name: True for name, is_muted in names.items() if is_muted}
 
 
 def apply_news(user: User, news: AddressNews) -> None:
@@ -129,12 +160,13 @@ def zone_of(user: User) -> str | None:
 
 
 def devices_of(user: User) -> list[Device]:
-    return [Device(each.platform, each.token) for each in devices.distinct(user.devices)]
+    return [Device(d.platform, d.token, d.provider) for d in devices.distinct(user.devices)]
 
 
-def preferences_of(user: User) -> Preferences:
-    hours = QuietHours(user.quiet.start, user.quiet.end, user.quiet.zone) if user.quiet else None
-    return Preferences(user.channels, user.categories, hours)
+def _without_marketing(user: User) -> set[str]:
+    """The addresses on the channels where the user has turned marketing off."""
+    held = addresses_of(user).items()
+    return {each for channel, each in held if consent.chosen(user, "marketing", channel) is False}
 
 
 def _change_addresses(user: User, email: str | None, phone: str | None) -> list[Claim]:
@@ -163,14 +195,17 @@ def _set_unsubscribed(user: User, channel: ChannelName, unsubscribed: bool) -> N
     user.unsubscribed = (*others, channel) if unsubscribed else others
 
 
-def _add_device(user: User, platform: Platform, written: str, at_ms: int) -> list[Claim]:
+def _add_device(user: User, new: Registration) -> list[Claim]:
+    platform, written, at_ms = new.platform, new.token, new.at_ms
     token, *others = spellings = devices.spellings(platform, written)
     known = [device for device in user.devices if devices.has_token(device, written)]
     removed_ms = max(user.stamps.get(_removal(each), 0) for each in spellings)
     if at_ms < max((device.at_ms for device in known), default=removed_ms):
         return []
     kept = (device for device in user.devices if device not in known)
-    new = Registration(platform, token, at_ms, known[-1].owner if known else None)
+    new.token = token
+    if known and new.provider in (None, known[-1].provider):  # A token stays with its app.
+        new.owner, new.provider = known[-1].owner, known[-1].provider
     in_order = sorted([*kept, new], key=lambda each: each.at_ms)
     user.devices = in_order[-MAX_DEVICES:]
     gone = [each.token for each in known if each.token not in spellings]

@@ -15,7 +15,9 @@ from agents.users.erasure import erasure_marker
 from agents.users.unsubscribe import Link
 from schemas.addresses import fingerprint
 from schemas.deliveries import NotificationMeta
+from schemas.errors import Invalid
 from schemas.messages import AddressChange, Erasure
+from schemas.preferences import category_name
 from schemas.topics import ADDRESS_CHANGES, CONTROLS, ERASURES, USER_UPDATES
 from schemas.users import UserUpdate
 from tables.addresses import address_hash
@@ -29,11 +31,18 @@ _NEEDS_TIME = (
 )
 
 
+class PartlyApplied(Invalid):
+    """Some of an update was past a user's limits. The rest has been applied, and must be kept."""
+
+
 def apply(uow: UnitOfWork, change: UserUpdate, arrived_ms: int, *, is_live: bool = False) -> User:
     """Apply one update, and return the user as they now are.
 
     `is_live` says that it was made just now, as over HTTP, and so is no resend of an old one.
     An erased id starts again only with a profile that is known to be later than the erasure.
+
+    Raises:
+        PartlyApplied
     """
     user_id, user = change.user_id, uow.user(change.user_id) or User()
     is_live = is_live and not change.updated_ms
@@ -41,9 +50,7 @@ def apply(uow: UnitOfWork, change: UserUpdate, arrived_ms: int, *, is_live: bool
         if user.erased or change.updated_ms:
             return user
         if change != (harmless := profiles.only_withdrawals(change)):
-            about = NotificationMeta("", user_id, arrived_ms)
-            letter = letters.build(uow, about, USER_UPDATES, _NEEDS_TIME, None)
-            letters.send(uow, msgspec.structs.replace(letter, code="invalid"))
+            report(uow, user_id, arrived_ms, _NEEDS_TIME)
         change = harmless
     if user.erased and change.type == "profile":
         user = _start_again(uow, user_id, user)
@@ -55,9 +62,25 @@ def apply(uow: UnitOfWork, change: UserUpdate, arrived_ms: int, *, is_live: bool
         return _erase(uow, user_id, user, arrived_ms)
     # A time in the future would overrule every opt-out until then.
     at_ms = min(change.updated_ms or arrived_ms, arrived_ms)
-    tell_addresses(uow, user_id, profiles.apply_update(user, change, at_ms), at_ms)
+    claims, refusal = profiles.apply_update(user, change, at_ms, partial(_is_in_use, uow))
+    tell_addresses(uow, user_id, claims, at_ms)
     uow.save_user(user_id, user)
+    if refusal:
+        raise PartlyApplied(f"{refusal.problem}. The rest of the update applies", refusal.field)
     return user
+
+
+def report(uow: UnitOfWork, user_id: str, arrived_ms: int, reason: str) -> None:
+    """Write a dead letter, with no payload, for an update that was applied only in part."""
+    about = NotificationMeta("", user_id, arrived_ms)
+    letter = letters.build(uow, about, USER_UPDATES, reason, None)
+    letters.send(uow, msgspec.structs.replace(letter, code="invalid"))
+
+
+def _is_in_use(uow: UnitOfWork, category: str) -> bool:
+    names = ["marketing", "engagement", *uow.dependencies.settings.aggregation.event_types]
+    names += (each.template.category for each in uow.controls.readable_templates())
+    return category in map(category_name, names)
 
 
 def unsubscribe(uow: UnitOfWork, link: Link) -> None:

@@ -171,8 +171,11 @@ def _reach(profile: _Profile) -> Iterator[Fact]:
 
 
 def _choices(preferences: Preferences) -> Iterator[Fact]:
-    switches = [*preferences.channels.items(), *preferences.categories.items()]
-    off = [name for name, is_on in switches if not is_on]
+    off = [name for name, is_on in preferences.channels.items() if not is_on]
+    for name, choice in preferences.categories.items():
+        entries = choice if isinstance(choice, dict) else {"enabled": choice}
+        refused = (key for key, value in entries.items() if value is False)
+        off += (name if key == "enabled" else f"{name} by {key}" for key in refused)
     yield Fact("Turned off", ", ".join(off) or "nothing", is_obstacle=bool(off))
     if hours := preferences.quiet_hours:
         yield Fact("Quiet hours", f"{hours.start} to {hours.end} {hours.tz or ''}".strip())

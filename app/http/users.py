@@ -1,4 +1,4 @@
-"""Profiles, preferences, devices and user tokens."""
+"""Profiles, preferences, devices, endpoints and user tokens."""
 
 from functools import partial
 from typing import Any, get_args
@@ -6,25 +6,45 @@ from typing import Any, get_args
 import msgspec
 from msgspec import Struct
 
-from agents.users import profiles, tokens
+from agents.users import preferences, profiles, tokens
 from app.http.routes import Call, Routes, Services, up_to
+from schemas.endpoints import EndpointChannel, endpoint_id, masked_url
 from schemas.errors import Conflict, Invalid, Unavailable
 from schemas.ids import hash_of
 from schemas.spelling import FieldNames
 from schemas.times import DAY_MS, HOUR_MS, SECOND_MS, now_ms, rfc3339
-from schemas.users import MAX_UPDATE_BYTES, Clearable, Device, Preferences, Profile, decode_update
-from schemas.wire import check_nesting, parse_json
+from schemas.users import (
+    MAX_UPDATE_BYTES,
+    Clearable,
+    Device,
+    NewEndpoint,
+    Preferences,
+    Profile,
+    UserUpdate,
+    decode_update,
+)
+from schemas.wire import check_nesting, parse_json, quoted
 from tables.users import User
 
 routes = Routes()
 
+
+class EndpointRemoval(Struct):
+    """Give one of the two."""
+
+    id: str | None = None
+    url: str | None = None
+
+
 MAX_TOKEN_SECONDS = 30 * DAY_MS // SECOND_MS
 _USER = "/v1/users/{userId}"
 # Every record on `user-updates` may have these, and the same JSON works here.
-_COMMON_FIELDS = ("type", "userId", "updatedAt", "clear")
+_COMMON_FIELDS = ("type", "userId", "updatedAt", "source", "clear")
 _BODIES: dict[str, type[Struct]] = {"profile": Profile, "preferences": Preferences}
 _NAMES = {kind: FieldNames(body, also=_COMMON_FIELDS) for kind, body in _BODIES.items()}
-_DEVICE_NAMES = FieldNames(Device, also=["updatedAt"])
+_DEVICE_NAMES = FieldNames(Device, also=["updatedAt", "source"])
+_ENDPOINT_NAMES = FieldNames(NewEndpoint, also=["updatedAt", "source"])
+_REMOVAL_NAMES = FieldNames(EndpointRemoval, also=["updatedAt", "source"])
 _READ_ONLY_FIELDS = ("devices", "suppressed")
 
 
@@ -37,6 +57,18 @@ class UserView(Profile, kw_only=True, rename="camel"):
 
 class Devices(Struct):
     devices: list[Device]
+
+
+class EndpointView(Struct):
+    id: str
+    channel: EndpointChannel
+    url: str
+    """A webhook's has no query, and a chat's no path, since whoever has that can post to it."""
+    provider: str | None
+
+
+class Endpoints(Struct):
+    endpoints: list[EndpointView]
 
 
 class Erasing(Struct, rename="camel"):
@@ -82,9 +114,9 @@ async def erase(services: Services, call: Call) -> Erasing:
     for_users=True,
 )
 async def put_preferences(services: Services, call: Call) -> Preferences:
-    """Change the channels, categories and quiet hours that are given. `null` clears the hours."""
+    """Change the channels, categories, mutes and quiet hours that are given. `null` resets one."""
     user = await _update(services, call, "preferences", _fields(call, "preferences"))
-    return profiles.preferences_of(user)
+    return preferences.preferences_of(user)
 
 
 @routes.add(
@@ -92,7 +124,7 @@ async def put_preferences(services: Services, call: Call) -> Preferences:
 )
 async def read_preferences(services: Services, call: Call) -> Preferences:
     """A user's preferences."""
-    return profiles.preferences_of(_find(services, call))
+    return preferences.preferences_of(_find(services, call))
 
 
 @routes.add(
@@ -114,6 +146,36 @@ async def remove_device(services: Services, call: Call) -> None:
     """Stop sending to a device."""
     _find(services, call)
     await _update(services, call, "device_removed", {"token": call["token"]})
+
+
+# A user's token opens none of these. It must not send their messages to a URL for good.
+@routes.add("POST", f"{_USER}/endpoints", "users", body=NewEndpoint, reply=Endpoints, errors=(409,))
+async def add_endpoint(services: Services, call: Call) -> Endpoints:
+    """Send the user's webhooks or chat messages to a URL. The same URL again changes its secret."""
+    _ENDPOINT_NAMES.check(document := _document(call), refuse_unknown=True)
+    return _endpoints(await _update(services, call, "endpoint", document))
+
+
+@routes.add("GET", f"{_USER}/endpoints", "users", "read", reply=Endpoints, errors=(404,))
+async def list_endpoints(services: Services, call: Call) -> Endpoints:
+    """A user's endpoints, without their secrets."""
+    return _endpoints(_find(services, call))
+
+
+@routes.add(
+    "DELETE", f"{_USER}/endpoints", "users", body=EndpointRemoval, status=204, errors=(404,)
+)
+async def remove_endpoint(services: Services, call: Call) -> None:
+    """Stop sending to the endpoint that has this `url` or `id`."""
+    document = _document(call) if call.body else dict(call.request.query)
+    _REMOVAL_NAMES.check(document, refuse_unknown=True)
+    await _remove_endpoint(services, call, {"endpointId": document.pop("id", None)} | document)
+
+
+@routes.add("DELETE", f"{_USER}/endpoints/{{endpointId}}", "users", status=204, errors=(404,))
+async def remove_endpoint_by_id(services: Services, call: Call) -> None:
+    """Stop sending to an endpoint."""
+    await _remove_endpoint(services, call, {"endpointId": call["endpointId"]})
 
 
 @routes.add(
@@ -138,12 +200,26 @@ async def _update(services: Services, call: Call, kind: str, fields: dict[str, A
     """Do what the same record would do on the `user-updates` topic."""
     document = fields | {"type": kind, "userId": call["userId"]}
     users, update = services.agents.users, decode_update(msgspec.json.encode(document))
+    _check_provider(services, update)
     (user,) = await services.runtime.call_each(
         users, hash_of(update.user_id), users.update, [update]
     )
+    if isinstance(user, Invalid):
+        raise user
     if user.erased and kind != "erase":
         raise Conflict("was erased. Only a new profile can start it again", "userId")
     return user
+
+
+async def _remove_endpoint(services: Services, call: Call, fields: dict[str, Any]) -> None:
+    _find(services, call)
+    await _update(services, call, "endpoint_removed", fields)
+
+
+def _check_provider(services: Services, update: UserUpdate) -> None:
+    known = services.agents.provider_router.dispatchers
+    if update.provider and update.provider not in known:
+        raise Invalid(f"there is no provider {quoted(update.provider, 'of that name')}", "provider")
 
 
 def _document(call: Call) -> dict[str, Any]:
@@ -172,14 +248,30 @@ def _fields(call: Call, kind: str) -> dict[str, Any]:
     clearable, listed = [n for n in get_args(Clearable) if n in own], document.get("clear") or []
     if not (isinstance(listed, list) and all(name in clearable for name in listed)):
         raise Invalid(f"must be a list of this route's fields: {', '.join(clearable)}", "clear")
+    if document.get("data") == []:  # PHP's empty map, which merges nothing.
+        del document["data"]
     nulls = [name for name in clearable if document.get(name, True) in (None, "", [])]
-    fields = {name: document[name] for name in (*own, "updatedAt") if name in document}
+    fields = {name: document[name] for name in (*own, "updatedAt", "source") if name in document}
     return fields | {"clear": listed + nulls}
 
 
 def _find(services: Services, call: Call) -> User:
     users, user_id = services.agents.users, call["userId"]
     return services.runtime.read(users, hash_of(user_id), partial(users.find, user_id=user_id))
+
+
+def _endpoints(user: User) -> Endpoints:
+    return Endpoints(
+        [
+            EndpointView(
+                endpoint_id(each.url),
+                each.channel,
+                masked_url(each.url, keeps_path=each.channel == "webhook"),
+                each.provider,
+            )
+            for each in user.endpoints
+        ]
+    )
 
 
 def _view(call: Call, user: User) -> UserView:
@@ -189,6 +281,7 @@ def _view(call: Call, user: User) -> UserView:
         phone=user.phone,
         locale=user.locale,
         timezone=user.timezone,
+        data=user.data,
         devices=profiles.devices_of(user),
         suppressed={
             channel: why for channel, why in user.suppressions.items() if why != "unchecked"

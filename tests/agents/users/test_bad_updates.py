@@ -25,7 +25,7 @@ def scene():
         (OPT_OUT | {"updatedAt": "yesterday"}, "updatedAt: "),
         (OPT_OUT | {"updatedAt": 20270113}, "updatedAt: "),
         (OPT_OUT | {"channels": {"fax": False}}, "channels"),
-        (OPT_OUT | {"categories": {"marketing": "no", "news": None}}, "categories"),
+        (OPT_OUT | {"categories": {"marketing": "no", "news": 7}}, "categories"),
         (OPT_OUT | {"type": "preference"}, "type: "),
         (OPT_OUT | {"quiet_hours": {"start": "22:00", "end": "08:00"}}, "quiet_hours: "),
         (OPT_OUT | {"note": "x" * 70_000}, "over the limit"),
