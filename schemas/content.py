@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     ChannelName = str
 else:  # So every decoder refuses any other name, and the JSON Schemas list these.
     ChannelName = Literal[CHANNEL_NAMES]
-Platform = Literal["ios", "android"]
+Platform = Literal["ios", "android", "web"]
 Priority = Literal["transactional", "social", "marketing"]
 
 

@@ -68,7 +68,7 @@ def _filled(kind, numbers):
             return kind.values[-1]
         case inspect.BoolType():
             return True
-        case inspect.StrType():
+        case inspect.StrType() | inspect.AnyType():
             return f"text {next(numbers)}"
         case inspect.BytesType():
             return b"bytes %d" % next(numbers)

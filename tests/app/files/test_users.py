@@ -80,8 +80,8 @@ def test_a_row_may_name_its_type():
 
 
 def test_an_unknown_keyword_is_answered_with_the_known_ones():
-    found = read("userId,platform,token\n7,web,abc\n", kind=user_kind())
-    assert found.bad == ["line 2: platform: 'web' is not one of android, ios"]
+    found = read("userId,platform,token\n7,palm,abc\n", kind=user_kind())
+    assert found.bad == ["line 2: platform: 'palm' is not one of android, ios, web"]
 
 
 def test_an_error_quotes_no_address():
