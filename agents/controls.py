@@ -1,27 +1,30 @@
-"""What every worker must know: templates, stop switches, erased people, secrets and sign-outs.
+"""What every worker must know: documents, stop switches, erased people, secrets and sign-outs.
 
 They share one compacted topic, which each worker keeps in memory as a global table.
 """
 
 import logging
 import secrets
+from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
 
 import msgspec
 
-from agents.runtime.faults import EVENT_S, Faults, error_summary
+from agents.documents import BRAND, CATEGORY, LAYOUT, TEMPLATE, Document, Documents, Kind
+from agents.documents import ControlRecord as ControlRecord
+from agents.documents import TemplateUnreadable as TemplateUnreadable
+from agents.runtime.faults import Faults
 from agents.templates import CompiledTemplate, built_in_templates
 from agents.users.erasure import erasure_marker
 from schemas.controls import Order, Switch, Target
 from schemas.deliveries import NotificationMeta
-from schemas.errors import BelfryError, Invalid, Unavailable
+from schemas.documents import Category
+from schemas.errors import Invalid
 from schemas.secret import Secret
-from schemas.templates import parse_template, template_json
 from schemas.topics import CONTROLS
 
 log = logging.getLogger(__name__)
-
-ControlRecord = tuple[str, bytes | None]
 
 ERASED = b"1"
 """The value of an erasure's record, until it is replaced by the time of the id's next use."""
@@ -30,10 +33,6 @@ _ALLOWED: dict[str, tuple[Target, ...]] = {
     "cancel": ("campaign", "template", "caller"),
     "throttle": ("campaign",),
 }
-
-
-class TemplateUnreadable(Unavailable):
-    """It is stored, but this release cannot use it, as after a rollback. Its messages wait."""
 
 
 class Controls:
@@ -48,14 +47,21 @@ class Controls:
         """By marker, since when an id that was erased lately has been in use again."""
         self.signed_out: dict[str, int] = {}
         """By the hash of each dashboard cookie that was given up, when it would have expired."""
-        self._faults = faults or Faults()
-        self._unreadable: dict[str, str] = {}
+        faults = faults or Faults()
+        self.templates = Documents(TEMPLATE, faults, built_in_templates())
+        self.layouts = Documents(LAYOUT, faults)
+        self.brands = Documents(BRAND, faults)
+        self._categories = Documents(CATEGORY, faults)
+        every: list[Documents[Any]] = [self._categories, self.layouts, self.brands, self.templates]
+        self.documents: dict[Kind[Any], Documents[Any]] = {each.kind: each for each in every}
+        # Each takes an id, and a version if not the current one. None if there is no such thing.
+        self.template, self.layout = self.templates.get, self.layouts.get
+        self.brand, self.category = self.brands.get, self._categories.get
+        self._readers: dict[str, Callable[[str, bytes | None], None]] = {
+            each.kind.name: each.set_current for each in every
+        } | {each.kind.version_prefix: each.add_version for each in every}
         self._configured_secret = [secret.reveal().encode()] if secret else []
         self._made_secrets: set[bytes] = set()
-        self._built_in = built_in_templates()
-        self._current: dict[str, str] = {}
-        self._sources: dict[str, bytes] = {}
-        self._compiled: dict[str, CompiledTemplate] = {}
 
     def apply(self, key: bytes, value: bytes | None) -> None:
         try:
@@ -81,11 +87,8 @@ class Controls:
             self.switches.pop((action, target, name), None)
             if value:
                 self.switches[action, target, name] = msgspec.json.decode(value, type=Switch)
-        elif kind == "template" and value:
-            self._current[name] = f"{name}/{value.decode()}"
-            self._faults.clear("template_unreadable", name)
-        elif kind == "version" and value:
-            self._sources[name] = value
+        elif read := self._readers.get(kind):
+            read(name, value)
         elif kind == "secret" and value:
             self._made_secrets.add(value)
 
@@ -101,38 +104,11 @@ class Controls:
 
     def readable_templates(self) -> list[CompiledTemplate]:
         """The current version of each, in the order of their ids."""
-        found = []
-        for template_id in sorted(self._current.keys() | self._built_in.keys()):
-            with suppress(TemplateUnreadable):
-                found.append(self.template(template_id))
-        return list(filter(None, found))
+        return list(self.templates.readable().values())
 
-    def template(self, template_id: str, version: str | None = None) -> CompiledTemplate | None:
-        """The current version, unless another is named.
-
-        Raises:
-            TemplateUnreadable
-        """
-        name = f"{template_id}/{version}" if version else self._current.get(template_id, "")
-        if compiled := self._compiled.get(name):
-            return compiled
-        if name not in self._sources:
-            return self._built_in.get(template_id)
-        if name not in self._unreadable:
-            try:
-                template = parse_template(msgspec.json.decode(self._sources[name]))
-                compiled = self._compiled[name] = CompiledTemplate(template_id, template)
-            except Exception as error:  # noqa: BLE001 - only this template is to wait.
-                problem = str(error) if isinstance(error, BelfryError) else error_summary(error)
-                self._unreadable[name] = (
-                    f"This release cannot read the template {name} ({problem}), so its messages "
-                    "wait. Push one that it can read, or run the release that wrote it."
-                )
-            else:
-                return compiled
-        cause = self._unreadable[name]
-        self._faults.report("template_unreadable", template_id, cause, for_s=EVENT_S)
-        raise TemplateUnreadable(cause)
+    def categories(self) -> dict[str, Category]:
+        """Those that are declared, in the order of their names."""
+        return self._categories.readable()
 
     def may_keep_variables(self, template_id: str, version: str | None = None) -> bool:
         """Whether the template is known not to be `sensitive`."""
@@ -176,11 +152,7 @@ class Controls:
 
 
 def template_records(compiled: CompiledTemplate) -> list[ControlRecord]:
-    """Versions are kept, because a scheduled notification uses the one that it was sent with."""
-    return [
-        (f"version/{compiled.id}/{compiled.version}", template_json(compiled.template)),
-        (f"template/{compiled.id}", compiled.version.encode()),
-    ]
+    return Document(TEMPLATE, compiled.id, compiled.template).records()
 
 
 def order_records(order: Order, now_ms: int) -> list[ControlRecord]:

@@ -32,3 +32,5 @@ class Content(Struct, gc=False, omit_defaults=True):
     html: str | None = None
     url: str | None = None
     data: dict[str, str] | None = None
+    image: str | None = None
+    """A picture's URL, for a push or an inbox row."""

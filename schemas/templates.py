@@ -21,6 +21,8 @@ MAX_TEMPLATE_BYTES = 512 * 1024
 _MAX_DURATION = Duration(365 * DAY_MS)
 _ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}")
 
+DocumentId = Annotated[str, Meta(max_length=128)]
+
 VariableType = Literal[
     "string", "integer", "number", "boolean", "list", "object",
     "string?", "integer?", "number?", "boolean?", "list?", "object?",
@@ -87,31 +89,38 @@ def suggest(name: object, known: Collection[str]) -> str:
     return f"did you mean {close[0]}?" if close else f"use {', '.join(known)}"
 
 
-def check_template_id(template_id: str) -> None:
-    if not _ID.fullmatch(template_id):
+def check_document_id(document_id: str, field: str = "templateId") -> None:
+    if not _ID.fullmatch(document_id):
         rule = (
             "up to 128 letters, digits, dots, dashes and underscores, the first a letter or digit"
         )
-        raise Invalid(f"must be {rule}", "templateId")
+        raise Invalid(f"must be {rule}", field)
 
 
 def parse_template(document: object) -> Template:
     """Check the structure and the settings. The text is checked when it is compiled."""
-    faults: list[TemplateFault] = []
-    template: Template = _read(document, Template, "", faults)
-    raise_faults(faults or list(_contradictions(template)))
-    if (size := len(template_json(template))) > MAX_TEMPLATE_BYTES:
-        raise TooLarge(f"{size:,} bytes is over the limit of {MAX_TEMPLATE_BYTES:,}")
+    template = parse_document(document, Template)
+    raise_faults(list(_contradictions(template)))
     return template
 
 
-def template_json(template: Template) -> bytes:
+def parse_document[T: Struct](written: object, schema: type[T]) -> T:
+    """Check the structure and the size of a template, a layout, a brand or a category."""
+    faults: list[TemplateFault] = []
+    document: T = _read(written, schema, "", faults)
+    raise_faults(faults)
+    if (size := len(document_json(document))) > MAX_TEMPLATE_BYTES:
+        raise TooLarge(f"{size:,} bytes is over the limit of {MAX_TEMPLATE_BYTES:,}")
+    return document
+
+
+def document_json(document: Struct) -> bytes:
     """The same bytes for the same content, however it was written."""
-    return msgspec.json.encode(template, enc_hook=str, order="sorted")
+    return msgspec.json.encode(document, enc_hook=str, order="sorted")
 
 
-def template_version(template: Template) -> str:
-    return sha256(template_json(template)).hexdigest()[:12]
+def document_version(document: Struct) -> str:
+    return sha256(document_json(document)).hexdigest()[:12]
 
 
 def _contradictions(template: Template) -> Iterator[TemplateFault]:
@@ -140,11 +149,18 @@ def _read(value: Any, kind: Any, path: str, faults: list[TemplateFault]) -> Any:
         is_keyword = any(
             get_origin(each) is Literal and value in get_args(each) for each in members
         )
+        if get_origin(members[0]) is dict and not isinstance(value, dict):
+            return _read(value, members[1], path, faults)  # One value in place of a table of them.
         return value if is_keyword else _read(value, members[0], path, faults)
     if origin is list and isinstance(value, list):
         return [_read(item, members[0], path, faults) for item in value]
     if origin is dict and isinstance(value, dict):
-        return {k: _read(item, members[1], f"{path}.{k}", faults) for k, item in value.items()}
+        return {
+            _read(key, members[0], f"{path}.{key}", faults): (
+                _read(item, members[1], f"{path}.{key}", faults)
+            )
+            for key, item in value.items()
+        }
     if isinstance(value, dict) and isinstance(kind, msgspec.StructMeta):
         return _read_struct(value, kind, path, faults)
     if origin is Literal and value not in members:
@@ -160,13 +176,13 @@ def _read(value: Any, kind: Any, path: str, faults: list[TemplateFault]) -> Any:
 
 
 def _read_struct(table: dict[str, Any], kind: Any, path: str, faults: list[TemplateFault]) -> Any:
-    fields = {each.name: each for each in msgspec.structs.fields(kind)}
+    fields = {each.encode_name: each for each in msgspec.structs.fields(kind)}
     prefix = f"{path}." if path else ""
     values = {}
     for name, value in table.items():
         if name in fields:
-            values[name] = _read(value, fields[name].type, prefix + name, faults)
-        elif name in Template.__struct_fields__:
+            values[fields[name].name] = _read(value, fields[name].type, prefix + name, faults)
+        elif path and name in Template.__struct_encode_fields__:
             problem = "belongs at the top of the template, above every [table]"
             faults.append(TemplateFault(problem, prefix + name))
         else:

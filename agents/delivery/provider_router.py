@@ -1,7 +1,7 @@
 """Chooses the provider for each delivery, and says how much the senders may take."""
 
 from collections.abc import Iterable, Mapping
-from functools import cache
+from functools import lru_cache
 from math import inf
 
 from agents.channels import provider_channels
@@ -11,6 +11,8 @@ from schemas.content import ChannelName, Platform, Priority
 from schemas.deliveries import Delivery
 from schemas.errors import BelfryError
 from schemas.settings import ChannelSettings
+
+_REMEMBERED_ROUTES = 4096
 
 
 class ProviderRouter:
@@ -26,11 +28,21 @@ class ProviderRouter:
             name: self._in_order(name, channels.get(name, ChannelSettings()).providers)
             for name in (channel.name for channel in provider_channels())
         }
-        self.routes = cache(self._routes)
+        self._routes = lru_cache(_REMEMBERED_ROUTES)(self._find_routes)
+
+    def routes(self, delivery: Delivery) -> list[ProviderDispatcher]:
+        """The providers that suit its address and its brand, best first."""
+        return self._routes(
+            delivery.channel,
+            delivery.platform,
+            delivery.country,
+            delivery.address_provider,
+            delivery.providers,
+        )
 
     def route_of(self, delivery: Delivery) -> list[ProviderDispatcher]:
-        """The providers that could take it, best first."""
-        routes = self.routes(delivery.channel, delivery.platform, delivery.country)
+        """Its `routes`, less those that have refused its token."""
+        routes = self.routes(delivery)
         if delivery.owner or delivery.rejections:
             # All of them again, if those that were left have gone from the settings.
             left = token_rules.untried(self.names_for(delivery), delivery.rejections)
@@ -65,7 +77,7 @@ class ProviderRouter:
 
     def names_for(self, delivery: Delivery) -> list[str]:
         """Every provider that could take it, whether or not it may be called now."""
-        routes = self.routes(delivery.channel, delivery.platform, delivery.country)
+        routes = self.routes(delivery)
         return [each.name for each in routes]
 
     def capacity(self, channel: ChannelName, priority: Priority, most: int) -> int:
@@ -99,11 +111,18 @@ class ProviderRouter:
             dispatcher.closing = True
             dispatcher.start_calls()
 
-    def _routes(
-        self, channel: ChannelName, platform: Platform | None, country: str
+    def _find_routes(
+        self,
+        channel: ChannelName,
+        platform: Platform | None,
+        country: str,
+        only: str | None,
+        allowed: tuple[str, ...],
     ) -> list[ProviderDispatcher]:
-        """The cheapest first. Among equals, in the order of the settings."""
-        able = (o for o in self._by_channel[channel] if o.provider.platform in (None, platform))
+        """The cheapest first. Among equals, in the order of the brand or of the settings."""
+        by_name = {each.name: each for each in self._by_channel[channel]}
+        named = (by_name[n] for n in allowed or by_name if n in by_name and only in (None, n))
+        able = (each for each in named if each.provider.platform in (None, platform))
         return sorted(able, key=lambda dispatcher: dispatcher.prices.get(country, inf))
 
     def _in_order(

@@ -1,13 +1,21 @@
 """What every provider offers the sender."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Literal
 
 from msgspec import Struct
 
 from schemas.content import ChannelName, Content, Platform, Priority
 from schemas.errors import BelfryError
+
+
+class File(Struct, gc=False):
+    """An attachment. Its name has no control character, and its type is a bare `type/subtype`."""
+
+    name: str
+    content_type: str
+    content: bytes
 
 
 class Message(Struct, gc=False, kw_only=True):
@@ -30,6 +38,11 @@ class Message(Struct, gc=False, kw_only=True):
     sensitive: bool = False
     names: Collection[str] = ()
     """The ids of other people whom the text may name."""
+    sender: str | None = None
+    """In place of the provider's own. For email, an address or `Name <address>`."""
+    reply_to: str | None = None
+    """An address, or `Name <address>`."""
+    attachments: Sequence[File] = ()
 
 
 class DeliveryError(Exception):

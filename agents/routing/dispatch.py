@@ -116,7 +116,7 @@ def queue(uow: UnitOfWork, deliveries: list[Delivery], user: User) -> list[Deliv
     """Send on those that a provider here can take, and return them."""
     queued, routes = [], uow.dependencies.provider_router.routes
     for each in deliveries:
-        if routes(each.channel, each.platform, each.country):
+        if routes(each):
             uow.report_delivery(each, "queued", "routed")
             check = each.direct or each.channel in user.suppressions
             if each.about.priority == "transactional" and not check and _is_quiet(uow, each):
@@ -155,7 +155,7 @@ def _has_provider(uow: UnitOfWork, deliveries: list[Delivery]) -> bool:
     """Whether a provider here can take at least one of them."""
     routes = uow.dependencies.provider_router.routes
     for each in deliveries:  # noqa: SIM110 - a generator would cost more than the test.
-        if routes(each.channel, each.platform, each.country):
+        if routes(each):
             return True
     return False
 

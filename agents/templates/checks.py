@@ -14,7 +14,7 @@ from schemas.templates import (
     Template,
     TemplateFault,
     Translation,
-    check_template_id,
+    check_document_id,
     raise_faults,
     suggest,
 )
@@ -27,7 +27,7 @@ _JINJA_WORDS = frozenset(
 
 def compile_template(template_id: str, template: Template) -> CompiledTemplate:
     """Raises the first fault, a `TemplateFault` whose `others` are the rest."""
-    check_template_id(template_id)
+    check_document_id(template_id)
     compiled = CompiledTemplate(template_id, template)
     faults = [*_variable_faults(template), *_channel_faults(compiled), *_locale_faults(compiled)]
     # A push that reads the same as the inbox would repeat its faults.

@@ -12,7 +12,7 @@ from agents.templates.scope import RenderError, Scope
 from agents.templates.sizes import fit
 from agents.templates.variables import Variables
 from schemas.content import ChannelName, Content
-from schemas.templates import Section, Template, Translation, template_json, template_version
+from schemas.templates import Section, Template, Translation, document_json, document_version
 
 # Users' locales are open-ended, so what is remembered about them is bounded.
 _REMEMBERED_CHOICES = 512
@@ -65,7 +65,7 @@ class CompiledTemplate:
     def __init__(self, template_id: str, template: Template) -> None:
         self.id = template_id
         self.template = template
-        self.version = template_version(template)
+        self.version = document_version(template)
         self.variables = Variables(template)
         self._texts: dict[str, Text] = {}
         self._sections: dict[ChannelName, dict[str, tuple[str, ChannelName, Section]]] = {}
@@ -74,7 +74,7 @@ class CompiledTemplate:
                 by_locale = self._sections.setdefault(channel.name, {})
                 by_locale[locales.normalise(tag)] = (tag, home, section)
         self.channels_with_content = frozenset(self._sections)
-        self.uses_unsubscribe_url = b"unsubscribe_url" in template_json(template)
+        self.uses_unsubscribe_url = b"unsubscribe_url" in document_json(template)
         self._choose = lru_cache(_REMEMBERED_CHOICES)(self._choice)
 
     def check_variables(self, variables: Mapping[str, Any]) -> None:

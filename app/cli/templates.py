@@ -65,14 +65,14 @@ def preview(
 def push(directory: Path) -> None:
     """Check a directory of templates, then publish them to BELFRY_URL with BELFRY_API_KEY."""
     from app.cli.api import Api
-    from schemas.templates import template_json
+    from schemas.templates import document_json
 
     loaded = _load(directory)
     api = Api()
     for compiled in loaded:
         try:
             reply = api.request(
-                "PUT", f"/v1/templates/{compiled.id}", template_json(compiled.template)
+                "PUT", f"/v1/templates/{compiled.id}", document_json(compiled.template)
             )
         except BelfryError as error:
             raise BelfryError(f"Stopped at {compiled.id}. {error}") from None

@@ -11,7 +11,7 @@ from app.http.auth import bearer
 from app.http.controls import publish_everywhere
 from app.http.routes import Call, Routes, Services
 from schemas.errors import NotFound
-from schemas.templates import MAX_TEMPLATE_BYTES, Template, parse_template, template_json
+from schemas.templates import MAX_TEMPLATE_BYTES, Template, document_json, parse_template
 from schemas.topics import CONTROLS
 from schemas.wire import check_nesting, parse_json
 
@@ -47,7 +47,7 @@ async def read_template(services: Services, call: Call) -> dict[str, Any]:
     """The current version of a template, with its `id` and `version`."""
     if not (template := services.agents.controls.template(call["id"])):
         raise NotFound("no such template", "id")
-    definition: dict[str, Any] = msgspec.json.decode(template_json(template.template))
+    definition: dict[str, Any] = msgspec.json.decode(document_json(template.template))
     return {"id": template.id, "version": template.version} | definition
 
 

@@ -3,7 +3,7 @@ import tomllib
 
 import pytest
 
-from schemas.templates import check_template_id, parse_template, template_json, template_version
+from schemas.templates import check_document_id, document_json, document_version, parse_template
 from tests.support.templates import OTP_TOML, fault
 
 OTP = tomllib.loads(OTP_TOML)
@@ -11,21 +11,21 @@ OTP = tomllib.loads(OTP_TOML)
 
 def test_a_template_survives_the_wire_with_its_durations_as_text():
     template = parse_template(OTP)
-    document = json.loads(template_json(template))
+    document = json.loads(document_json(template))
     assert (template.ttl, document["ttl"]) == (300_000, "5m")
     assert parse_template(document) == template
 
 
 def test_the_version_follows_the_content_and_not_its_spelling():
-    version = template_version(parse_template(OTP))
+    version = document_version(parse_template(OTP))
     respelt = dict(reversed(OTP.items())) | {
         "ttl": "300s",
         "sensitive": False,
         "digest": None,
         "variables": {"minutes": "integer", "code": "string"},
     }
-    assert template_version(parse_template(respelt)) == version
-    assert template_version(parse_template(OTP | {"channels": ["email", "sms"]})) != version
+    assert document_version(parse_template(respelt)) == version
+    assert document_version(parse_template(OTP | {"channels": ["email", "sms"]})) != version
 
 
 @pytest.mark.parametrize(
@@ -67,4 +67,4 @@ def test_the_first_fault_brings_the_others():
 
 @pytest.mark.parametrize("template_id", ["", "a b", "../x", ".x", "a/b", "a\n", "x" * 129])
 def test_an_id_is_safe_in_a_path(template_id):
-    assert fault(check_template_id, template_id).field == "templateId"
+    assert fault(check_document_id, template_id).field == "templateId"
