@@ -23,6 +23,10 @@ class NotificationMeta(Part):
     caller: str | None = None
     campaign_id: str | None = None
     trace_id: str | None = None
+    brand: str | None = None
+    brand_version: str | None = None
+    layout: str | None = None
+    layout_version: str | None = None
 
 
 EVENTS_PER_RUN = 1000
@@ -115,6 +119,10 @@ class Delivery(Stored):
     rejections: tuple[Rejection, ...] = ()
     render_args: RenderArgs | None = None
     """In place of content that is long, and mostly the same for every reader."""
+    address_provider: str | None = None
+    """The provider that its device or endpoint was registered for. No other may be given it."""
+    providers: tuple[str, ...] = ()
+    """Those that its brand allows, best first. Empty for all."""
 
 
 Outcome = Literal[

@@ -27,6 +27,8 @@ class Destination(msgspec.Struct, gc=False):
     """The provider to try first."""
     zones: tuple[str, ...] = ()
     """Where its owner may be, if no profile says."""
+    provider: str | None = None
+    """The only provider that may be given it."""
 
 
 class Channel(ABC):

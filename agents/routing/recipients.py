@@ -38,6 +38,7 @@ def deliveries_for(
         delivery = Delivery(delivery_id, about, name, each.address, None, deadline_ms)
         delivery.country, delivery.platform = each.country, each.platform
         delivery.direct, delivery.zones, delivery.owner = direct, each.zones, each.owner
+        delivery.address_provider = each.provider
         deliveries.append(delivery)
     return (deliveries, None) if deliveries else ([unaddressed(about, channel)], "no_address")
 

@@ -15,7 +15,7 @@ from app.files.source import Unreadable
 from app.templates import load_directory
 from schemas.errors import BelfryError, Invalid, NotFound
 from schemas.requests import SYNONYMS, Request, decode_request, request_topic
-from schemas.templates import Template, check_template_id, parse_template
+from schemas.templates import Template, check_document_id, parse_template
 
 # Each costs a request. More than this means that the column holds something else.
 MAX_UNKNOWN_TEMPLATES = 100
@@ -43,7 +43,7 @@ def notification_kind(directory: Path | None) -> MessageKind[Request]:
 
 
 def _fetch(api: Api, template_id: str) -> CompiledTemplate | None:
-    check_template_id(template_id)  # So that it needs no quoting.
+    check_document_id(template_id)  # So that it needs no quoting.
     try:
         reply = api.request("GET", f"/v1/templates/{template_id}")
         if not isinstance(reply, dict):

@@ -21,6 +21,7 @@ import msgspec
 
 from agents.controls import order_records, template_records
 from agents.delivery.outcomes import receipt_for
+from agents.documents import KINDS, deletion_records
 from agents.inbox.rows import Inbox
 from agents.providers.base import Provider
 from agents.routing.admission import Refusal
@@ -48,6 +49,7 @@ from tables.store import prefix_end
 
 NOON = "2027-01-13T12:00:00Z"
 PUBLIC_URL = "https://belfry.test"
+_KINDS = {kind.plural: kind for kind in KINDS}
 
 
 def at(text):
@@ -178,6 +180,13 @@ class World:
         self._control(
             template_records(compile_template(template_id, parse_template(tomllib.loads(source))))
         )
+
+    def document(self, plural, document_id, source=""):
+        """One of the `templates`, `layouts`, `brands` or `categories`, from TOML."""
+        self._control(_KINDS[plural].read(document_id, tomllib.loads(source)).records())
+
+    def delete_document(self, plural, document_id):
+        self._control(deletion_records(_KINDS[plural], document_id))
 
     def order(self, action, target, name, rate=None):
         self._control(order_records(Order(action, target, name, rate), self.now_ms()))
