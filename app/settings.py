@@ -12,7 +12,10 @@ import msgspec
 from babel import localedata
 from msgspec import inspect
 from msgspec.structs import replace
+from phonenumbers import SUPPORTED_REGIONS
 
+from agents.guards import Guards
+from agents.users.tokens import GENERATED
 from app.toml import parse_toml
 from schemas.addresses import clean_locale, clean_zone
 from schemas.errors import BelfryError, Invalid
@@ -52,6 +55,11 @@ def _checked(settings: Settings) -> Settings:
     http, delivery = settings.http, settings.delivery
     if http.secret and len(http.secret.reveal()) < MIN_SECRET_LENGTH:
         raise Invalid(f"must have at least {MIN_SECRET_LENGTH} characters", "http.secret")
+    for secret in (each.reveal() for each in http.previous_secrets):
+        if len(secret) < MIN_SECRET_LENGTH and secret != GENERATED:
+            problem = f"each must have at least {MIN_SECRET_LENGTH} characters, or be {GENERATED}"
+            raise Invalid(problem, "http.previous_secrets")
+    _check_guards(settings)
     for origin in http.cors_origins:
         if not _ORIGIN.fullmatch(origin):
             problem = f"{origin!r} is not a scheme and a host, as in https://example.com"
@@ -67,6 +75,17 @@ def _checked(settings: Settings) -> Settings:
         data_dir=str(Path(settings.data_dir).expanduser()),
         delivery=replace(delivery, default_locale=locale, default_timezone=zone),
     )
+
+
+def _check_guards(settings: Settings) -> None:
+    Guards(settings)
+    for name, channel in settings.channels.items():
+        field = f"channels.{name}.countries"
+        if channel.countries is not None and name != "sms":
+            raise Invalid("is only for sms", field)
+        for country in channel.countries or ():
+            if country.upper() not in SUPPORTED_REGIONS:
+                raise Invalid(f"{country} is not a country's ISO code, as GB or US is", field)
 
 
 def _override(document: dict[str, Any], variable: str, value: str) -> None:
@@ -164,6 +183,6 @@ def _custom(kind: type, value: Any) -> Any:
         return value
     if kind is Duration:
         return Duration.parse(value)
-    if not isinstance(value, str) or not value:
+    if not isinstance(value, str) or not value.strip():
         raise ValueError("must be text, and not empty")
     return Secret(value)

@@ -5,7 +5,39 @@ from base64 import urlsafe_b64decode, urlsafe_b64encode
 from collections.abc import Sequence
 from typing import Literal
 
+from schemas.settings import HttpSettings
+
 Purpose = Literal["user", "unsubscribe", "unsubscribe-from"]
+
+GENERATED = "generated"
+"""In `http.previous_secrets`, it stands for the secrets that Belfry made for itself."""
+
+
+class KeyRing:
+    """The secrets in force. In each list the first signs, and any verifies.
+
+    Both are empty until there is one to sign with.
+    """
+
+    def __init__(self, http: HttpSettings) -> None:
+        previous = [each.reveal() for each in http.previous_secrets]
+        self._current = [http.secret.reveal().encode()] if http.secret else []
+        self._previous = [each.encode() for each in previous if each != GENERATED]
+        self._trusts_generated = not http.secret or GENERATED in previous
+        self._generated: set[bytes] = set()
+        self._arrange()
+
+    def add_generated(self, secret: bytes) -> None:
+        self._generated.add(secret)
+        self._arrange()
+
+    def _arrange(self) -> None:
+        signers = self._current + sorted(self._generated)
+        # Setting `http.secret` revokes users' tokens, but a link in old mail must go on working.
+        self.for_links = signers and signers + self._previous
+        self.for_tokens = (
+            self.for_links if self._trusts_generated else self._current + self._previous
+        )
 
 
 def issue(secret: bytes, purpose: Purpose, user_id: str, expires_ms: int = 0) -> str:

@@ -1,7 +1,7 @@
 """Who is looking. A browser holds a signed cookie, which only the dashboard's pages accept.
 
-The cookie names a caller and is signed with that caller's key. So it holds no key, works on every
-worker, and stops working when the key is changed or its holder signs out.
+The cookie names a caller and is signed with the key that was given. So it holds no key, works on
+every worker, and stops working when that key is withdrawn or its holder signs out.
 """
 
 from hashlib import sha256
@@ -10,11 +10,11 @@ from aiohttp import web
 
 from agents.controls import ControlRecord
 from agents.users import tokens
-from app.http.auth import Identity, bearer
+from app.http.auth import Identity, bearer, keys_of
 from app.http.controls import publish_everywhere
 from app.http.routes import Services
 from schemas.errors import Unavailable
-from schemas.settings import Caller, Scope, Settings
+from schemas.settings import Scope, Settings
 from schemas.times import HOUR_MS, SECOND_MS, now_ms
 
 COOKIE = "belfry_session"
@@ -28,26 +28,26 @@ def viewer_key(services: Services, request: web.Request) -> str:
     Raises:
         Unauthenticated, Forbidden: as the API would.
     """
-    if "Authorization" not in request.headers and (caller := _holder(services, request)):
+    if "Authorization" not in request.headers and (key := _key_of_cookie(services, request)):
         if not services.runtime.group.has_global_table:
             raise Unavailable("This worker is starting")
-        return caller.key.reveal().strip()
+        return key
     services.keys.authorise(request, _SCOPES, None)
     return bearer(request)
 
 
 async def end(services: Services, request: web.Request) -> None:
     """Return once every worker refuses the request's cookie."""
-    if caller := _holder(services, request):
+    if key := _key_of_cookie(services, request):
         at_ms, signed_out = now_ms(), services.agents.controls.signed_out
         records: list[ControlRecord] = [
             (f"signed-out/{name}", None) for name, ends_ms in signed_out.items() if ends_ms < at_ms
         ]
         records.append((f"signed-out/{_name(request)}", b"%d" % (at_ms + _LIFE_MS)))
-        await publish_everywhere(services, caller.key.reveal().strip(), records)
+        await publish_everywhere(services, key, records)
 
 
-def _holder(services: Services, request: web.Request) -> Caller | None:
+def _key_of_cookie(services: Services, request: web.Request) -> str | None:
     if _name(request) in services.agents.controls.signed_out:
         return None
     return signed_in(services.settings, request.cookies.get(COOKIE, ""), now_ms())
@@ -57,22 +57,23 @@ def _name(request: web.Request) -> str:
     return sha256(request.cookies.get(COOKIE, "").encode(errors="replace")).hexdigest()[:32]
 
 
-def signed_in(settings: Settings, cookie: str, at_ms: int) -> Caller | None:
+def signed_in(settings: Settings, cookie: str, at_ms: int) -> str | None:
+    """The key that signed the cookie. While keys rotate, other workers may know only that one."""
     for name, caller in settings.callers.items():
-        claim = tokens.verify([_secret(settings, name)], "user", cookie, at_ms)
-        if claim and Identity(name, caller.scopes).sees_all:
-            return caller
+        for key in keys_of(caller) if Identity(name, caller.scopes).sees_all else ():
+            if tokens.verify(_secrets(settings, key), "user", cookie, at_ms):
+                return key
     return None
 
 
-def cookie_for(settings: Settings, name: str, at_ms: int) -> str:
-    return tokens.issue(_secret(settings, name), "user", name, at_ms + _LIFE_MS)
+def cookie_for(settings: Settings, name: str, key: str, at_ms: int) -> str:
+    return tokens.issue(_secrets(settings, key)[0], "user", name, at_ms + _LIFE_MS)
 
 
 def begin(settings: Settings, name: str, request: web.Request, response: web.Response) -> None:
     response.set_cookie(
         COOKIE,
-        cookie_for(settings, name, now_ms()),
+        cookie_for(settings, name, bearer(request), now_ms()),
         max_age=_LIFE_MS // SECOND_MS,
         httponly=True,
         samesite="Strict",
@@ -81,6 +82,9 @@ def begin(settings: Settings, name: str, request: web.Request, response: web.Res
     )
 
 
-def _secret(settings: Settings, name: str) -> bytes:
-    shared = settings.http.secret.reveal() if settings.http.secret else ""
-    return f"dashboard\n{shared}\n{settings.callers[name].key.reveal()}".encode()
+def _secrets(settings: Settings, key: str) -> list[bytes]:
+    """The first signs. With no `http.secret`, the key alone does."""
+    http = settings.http
+    shared = (each.reveal() if each else "" for each in (http.secret, *http.previous_secrets))
+    texts = ("" if each == tokens.GENERATED else each for each in shared)
+    return [f"dashboard\n{text}\n{key}".encode() for text in texts]

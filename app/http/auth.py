@@ -10,8 +10,8 @@ from yarl import URL
 
 from agents.controls import Controls
 from agents.users import tokens
-from app.http.problems import Forbidden, Unauthenticated
-from schemas.errors import BelfryError, Unavailable
+from app.http.problems import Unauthenticated
+from schemas.errors import BelfryError, Forbidden, Unavailable
 from schemas.settings import Caller, Scope
 from schemas.times import now_ms
 
@@ -46,12 +46,12 @@ class Keys:
         self._controls = controls
         self.is_open = open_to_this_machine
         # Looking up a digest takes no longer for a key that is nearly right.
-        self._by_digest = {
-            _digest(caller.key.reveal().strip()): Identity(name, caller.scopes)
-            for name, caller in callers.items()
-        }
-        if len(self._by_digest) < len(callers):
-            raise BelfryError("Two callers have the same key. Give each its own.")
+        self._by_digest: dict[bytes, Identity] = {}
+        for name, caller in callers.items():
+            identity = Identity(name, caller.scopes)
+            for key in keys_of(caller):
+                if self._by_digest.setdefault(_digest(key), identity) != identity:
+                    raise BelfryError("Two callers have the same key. Give each its own.")
 
     def authorise(
         self, request: web.Request, scopes: Collection[Scope], user_id: str | None
@@ -82,6 +82,10 @@ class Keys:
         if claim[0] != user_id:
             raise Forbidden("A user's token reaches only their own inbox, preferences and devices")
         return Identity("", frozenset(), claim[1])
+
+
+def keys_of(caller: Caller) -> list[str]:
+    return [each.reveal().strip() for each in (caller.key, *caller.previous_keys)]
 
 
 def bearer(request: web.Request) -> str:
