@@ -17,11 +17,12 @@ from agents.documents import TemplateUnreadable as TemplateUnreadable
 from agents.runtime.faults import Faults
 from agents.templates import CompiledTemplate, built_in_templates
 from agents.users.erasure import erasure_marker
+from agents.users.tokens import KeyRing
 from schemas.controls import Order, Switch, Target
 from schemas.deliveries import NotificationMeta
 from schemas.documents import Category
 from schemas.errors import Invalid
-from schemas.secret import Secret
+from schemas.settings import HttpSettings
 from schemas.topics import CONTROLS
 
 log = logging.getLogger(__name__)
@@ -38,7 +39,7 @@ _ALLOWED: dict[str, tuple[Target, ...]] = {
 class Controls:
     topic = CONTROLS
 
-    def __init__(self, secret: Secret | None = None, faults: Faults | None = None) -> None:
+    def __init__(self, http: HttpSettings | None = None, faults: Faults | None = None) -> None:
         self.switches: dict[tuple[str, str, str | None], Switch] = {}
         """By action, target and name."""
         self.erased: set[int] = set()
@@ -60,8 +61,7 @@ class Controls:
         self._readers: dict[str, Callable[[str, bytes | None], None]] = {
             each.kind.name: each.set_current for each in every
         } | {each.kind.version_prefix: each.add_version for each in every}
-        self._configured_secret = [secret.reveal().encode()] if secret else []
-        self._made_secrets: set[bytes] = set()
+        self.key_ring = KeyRing(http or HttpSettings())
 
     def apply(self, key: bytes, value: bytes | None) -> None:
         try:
@@ -90,7 +90,7 @@ class Controls:
         elif read := self._readers.get(kind):
             read(name, value)
         elif kind == "secret" and value:
-            self._made_secrets.add(value)
+            self.key_ring.add_generated(value)
 
     def missing(self) -> list[tuple[bytes, bytes]]:
         # Workers that start together may each make one, so each has a key of its own.
@@ -100,7 +100,7 @@ class Controls:
     @property
     def secrets(self) -> list[bytes]:
         """The first signs, and any of them verifies."""
-        return self._configured_secret or sorted(self._made_secrets)
+        return self.key_ring.for_tokens
 
     def readable_templates(self) -> list[CompiledTemplate]:
         """The current version of each, in the order of their ids."""

@@ -24,6 +24,7 @@ from agents.delivery.provider_router import ProviderRouter
 from agents.delivery.receipts import Receipts
 from agents.delivery.replay import Replays
 from agents.delivery.sender import Sender
+from agents.guards import Guards
 from agents.providers.base import Provider
 from agents.routing.agent import Router
 from agents.routing.quotas import Quotas
@@ -62,7 +63,7 @@ class Topology:
     ) -> None:
         """Each of `on_erased` drops what it holds in memory of a user who has been erased."""
         faults = Faults()
-        self.controls = controls = Controls(settings.http.secret, faults)
+        self.controls = controls = Controls(settings.http, faults)
         watched = _CONSENT_TOPICS if settings.delivery.enabled else ()
         self.group = group = GroupView(controls, faults, watched)
         self.metrics = Metrics()
@@ -85,6 +86,7 @@ class Topology:
             group,
             self.provider_router,
             Quotas(settings.callers),
+            Guards(settings),
             self.metrics,
             public_url,
         )

@@ -8,6 +8,7 @@ from typing import Any
 from agents.channels import channel_topics
 from agents.controls import Controls
 from agents.delivery.provider_router import ProviderRouter
+from agents.guards import Guards
 from agents.inbox.streams import Streams
 from agents.routing.quotas import Quotas
 from agents.runtime.agent import Agent
@@ -43,6 +44,7 @@ class Dependencies:
     group: GroupView
     provider_router: ProviderRouter
     quotas: Quotas
+    guards: Guards
     metrics: Metrics
     public_url: str
     """Empty if nobody outside could reach this deployment."""

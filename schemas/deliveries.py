@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import field
 
 from schemas.content import ChannelName, Content, Platform, Priority
+from schemas.limits import Limit
 from schemas.status import Why
 from schemas.stored import Part, Stored
 
@@ -123,6 +124,10 @@ class Delivery(Stored):
     """The provider that its device or endpoint was registered for. No other may be given it."""
     providers: tuple[str, ...] = ()
     """Those that its brand allows, best first. Empty for all."""
+    limit: Limit | None = None
+    """Its template's, which is charged to its address."""
+    over_limit: bool = False
+    """Part of the address table's verdict."""
 
 
 Outcome = Literal[

@@ -54,5 +54,13 @@ class Conflict(Invalid):
     """Disagrees with something that was accepted earlier."""
 
 
+class Forbidden(BelfryError):
+    """The caller is known, and may not do this."""
+
+
 class OverQuota(BelfryError):
     """The caller is sending faster than it may."""
+
+    def __init__(self, problem: str, retry_after_s: int | None = None) -> None:
+        super().__init__(problem)
+        self.retry_after_s = retry_after_s

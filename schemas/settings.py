@@ -83,7 +83,9 @@ class HttpSettings(Struct, frozen=True):
     """The sites whose pages may call with a user's token, as in `https://example.com`, or `*`."""
     secret: Secret | None = None
     """Signs user tokens and unsubscribe links, and has at least 16 characters. By default, Belfry
-    makes one and keeps it in Kafka. Changing it breaks the links in mail that was already sent."""
+    makes one and keeps it in Kafka."""
+    previous_secrets: tuple[Secret, ...] = ()
+    """Sign nothing, but what they signed is accepted. `generated` stands for Belfry's own."""
     idle_timeout: Duration = Duration(75 * SECOND_MS)
     """Closes a connection that is idle, or whose headers are unfinished. Keep it above your load
     balancer's."""
@@ -98,6 +100,10 @@ class Caller(Struct, frozen=True):
     """What it may do. `admin` includes the others."""
     rate_per_second: Annotated[float, Meta(ge=1, le=1e9)] | None = None
     """How many notifications it may submit a second, over all workers."""
+    previous_keys: tuple[Secret, ...] = ()
+    """Accepted as well as `key`, while it is being changed."""
+    templates: tuple[str, ...] | None = None
+    """The templates that it may send, as patterns such as `order_*`. By default, all."""
 
 
 class EventTypeSettings(Struct, frozen=True):
@@ -152,6 +158,9 @@ class DeliverySettings(Struct, frozen=True):
     """How many rows an inbox keeps."""
     sms_hours: dict[Country, Hours] = field(default_factory=dict)
     """By country, the local hours when marketing SMS may go, as in `FR = "08:00-20:00"`."""
+    allow: tuple[str, ...] | None = None
+    """For staging, the only recipients that providers are called for, as patterns such as
+    `*@example.com`, `+1202555*` and `user:qa-*`. By default, everyone."""
 
     def __post_init__(self) -> None:
         force_setattr(self, "sms_hours", {c.upper(): hours for c, hours in self.sms_hours.items()})
@@ -162,6 +171,8 @@ class ChannelSettings(Struct, frozen=True):
     """The names of its providers, in failover order."""
     marketing_per_day: Annotated[int, Meta(ge=0, le=1000)] = 3
     """The most marketing messages that one user gets on it in a day."""
+    countries: frozenset[Country] | None = None
+    """For `sms`, the only countries that it may go to, as in `US`. By default, all."""
 
 
 class LogSettings(Struct, frozen=True):

@@ -26,11 +26,12 @@ Why = Literal[
     "template_unreadable", "no_public_url", "inbox_restoring",
     # rejected
     "invalid_request", "unknown_template", "invalid_variables", "wrong_priority", "unknown_user",
-    "idempotency_conflict", "over_quota",
+    "idempotency_conflict", "over_quota", "template_not_allowed",
     # suppressed
     "channel_opt_out", "category_opt_out", "marketing_opt_out", "frequency_cap", "silent_limit",
     "no_address", "address_suppressed", "address_changed", "digested", "superseded",
     "address_unsubscribed", "late", "already_read",
+    "not_allowed", "country_not_allowed", "recipient_limit",
     # failed, bounced, expired
     "no_provider", "render_failed", "refused_by_provider", "deadline_passed", "attempts_spent",
     "internal_error", "dead_address", "ttl_passed",

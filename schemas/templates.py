@@ -12,6 +12,7 @@ from msgspec import Meta, Struct, field
 
 from schemas.content import CHANNEL_NAMES, ChannelName, Priority
 from schemas.errors import Invalid, TooLarge
+from schemas.limits import parse_limit
 from schemas.times import DAY_MS, Duration
 from schemas.wire import explain
 
@@ -66,6 +67,7 @@ class Template(Struct, frozen=True, omit_defaults=True):
     digest: Duration | None = None
     required: bool = False
     sensitive: bool = False
+    limit: str | None = None
     digest_key: Annotated[str, Meta(min_length=1, max_length=128)] | None = None
 
 
@@ -129,6 +131,13 @@ def _contradictions(template: Template) -> Iterator[TemplateFault]:
         yield TemplateFault("must be transactional, as the category is security", "priority")
     if template.required and not transactional:
         yield TemplateFault("overrides opt-outs, so is for transactional templates", "required")
+    if template.limit is not None:
+        if template.priority == "social":
+            yield TemplateFault("is for transactional and marketing templates", "limit")
+        try:
+            parse_limit(template.limit)
+        except ValueError as error:
+            yield TemplateFault(str(error), "limit")
     if template.fallback_after and not template.fallback:
         yield TemplateFault("needs fallback = true", "fallback_after")
     if template.digest_key and not template.digest:

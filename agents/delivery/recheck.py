@@ -44,10 +44,13 @@ def prepare(
         lifecycle.expire(uow, delivery)
     elif uow.controls.pauses(about):
         defer_briefly(uow, delivery, "paused")
-    elif ((has_turn and delivery.direct) or _follow_address(uow, delivery, user)) and (
-        until_ms := _allowed_until(uow, delivery, user)
-    ):
-        return _message(uow, delivery, user, until_ms)
+    elif (has_turn and delivery.direct) or _follow_address(uow, delivery, user):
+        guards = uow.dependencies.guards
+        # Here the address is final, and every message to a provider passes.
+        if guards.restricts_addresses and (why := guards.reason_to_stop(delivery)):
+            lifecycle.end(uow, delivery, "suppressed", why)
+        elif until_ms := _allowed_until(uow, delivery, user):
+            return _message(uow, delivery, user, until_ms)
     return None
 
 

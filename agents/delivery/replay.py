@@ -99,7 +99,7 @@ def _queue_again(uow: UnitOfWork, delivery: Delivery) -> None:
     delivery.events = (delivery.events // EVENTS_PER_RUN + 1) * EVENTS_PER_RUN + 1
     uow.report_delivery(delivery, "queued", "replayed")
     # Its sender rechecks consent, as for any other.
-    dispatch.enqueue(uow, delivery, check=delivery.direct)
+    dispatch.enqueue(uow, delivery, check=delivery.direct or delivery.limit is not None)
 
 
 def _route_again(uow: UnitOfWork, pending: PendingNotification) -> None:

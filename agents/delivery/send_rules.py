@@ -27,6 +27,8 @@ def reason_to_stop(
         user.suppressions and not delivery.direct and user.is_suppressed(channel)
     ):
         return "suppressed", "address_suppressed"
+    if delivery.over_limit:
+        return "suppressed", "recipient_limit"
     if about.priority == "marketing" and (
         delivery.unsubscribed or (not delivery.direct and channel in user.unsubscribed)
     ):

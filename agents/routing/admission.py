@@ -3,15 +3,16 @@
 from collections.abc import Sequence
 
 from agents.controls import TemplateUnreadable
-from agents.routing import admission_rules
+from agents.routing import admission_rules, limits
 from agents.routing.admission_rules import Refusal
 from agents.routing.notification import Notification
 from agents.unit_of_work import UnitOfWork
 from agents.users import consent
 from schemas.content import Priority
 from schemas.deliveries import NotificationMeta
-from schemas.errors import Invalid, NotFound, OverQuota, Unavailable
+from schemas.errors import Forbidden, Invalid, NotFound, OverQuota, Unavailable
 from schemas.ids import hash_in_key, id_key, new_id
+from schemas.limits import parse_limit
 from schemas.requests import Request
 from tables.notifications import (
     DELIVERIES,
@@ -109,6 +110,10 @@ def _check(
     # First, since any other reason would begin a history for them.
     if user and user.was_erased_since(about.submitted_ms):
         return Refusal("erased", NotFound("no such user", "userId"))
+    guards = uow.dependencies.guards
+    if guards.templates and guards.forbids_template(about.caller, request.template_id):
+        problem = f"{about.caller} may not send the template {request.template_id}"
+        return Refusal("template_not_allowed", Forbidden(problem))
     try:
         template = uow.controls.template(request.template_id)
     except TemplateUnreadable as error:
@@ -125,4 +130,11 @@ def _check(
         rate = quotas.rates[about.caller]
         return Refusal("over_quota", OverQuota(f"{about.caller} may submit {rate:g} a second"))
     admission_rules.accept(pending, request, template)
+    if (limit := template.template.limit) and (
+        wait_ms := limits.charge(
+            uow.batch, uow.user_key(about.user_id), about, parse_limit(limit), pending.start_ms
+        )
+    ):
+        problem = f"The template's limit is {limit} for each recipient"
+        return Refusal("recipient_limit", OverQuota(problem, -(-wait_ms // 1000)))
     return Notification(pending, request, template)

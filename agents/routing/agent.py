@@ -21,6 +21,7 @@ from schemas.requests import Request, decode_requests, request_topic, salvage
 from schemas.status import Why
 from schemas.times import MINUTE_MS, SECOND_MS
 from tables.history import HISTORY
+from tables.limits import RECENT_SENDS
 from tables.notifications import (
     DELIVERIES,
     DIGESTS,
@@ -51,6 +52,7 @@ class Router(DeliveryAgent[Request]):
         self.source, self.timers = request_topic(priority), ROUTE_TIMERS[priority]
         self.lane = Lane.URGENT if priority == "transactional" else Lane.BULK
         self.tables = (USERS, IDEMPOTENCY_RECORDS, PENDING, DIGESTS, DELIVERIES, MARKS, PACES)
+        self.tables = (*self.tables, RECENT_SENDS)
         if self.lane is Lane.BULK:
             self.tables = (*self.tables, *BULK_TABLES)
         self._priority = priority

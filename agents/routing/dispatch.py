@@ -17,6 +17,7 @@ from schemas.addresses import fingerprint
 from schemas.content import ChannelName, Content
 from schemas.deliveries import EVENTS_PER_RUN, Delivery, NotificationMeta, RenderArgs
 from schemas.ids import hash_in_id, id_key
+from schemas.limits import parse_limit
 from schemas.messages import AddressChange
 from schemas.requests import Recipient
 from schemas.settings import ChannelSettings
@@ -75,6 +76,7 @@ def to_channel(
         delivery.unsubscribe_url = unsubscribe_url
         delivery.has_ttl, delivery.has_fallback = pending.expires_ms > 0, has_fallback
         delivery.sensitive, delivery.required = template.sensitive, template.required
+        delivery.limit = parse_limit(template.limit) if template.limit else None
     return [delivery.id for delivery in queue(uow, deliveries, user)]
 
 
@@ -118,7 +120,7 @@ def queue(uow: UnitOfWork, deliveries: list[Delivery], user: User) -> list[Deliv
     for each in deliveries:
         if routes(each):
             uow.report_delivery(each, "queued", "routed")
-            check = each.direct or each.channel in user.suppressions
+            check = each.direct or each.limit is not None or each.channel in user.suppressions
             if each.about.priority == "transactional" and not check and _is_quiet(uow, each):
                 _hand_to_sender(uow, each)
             else:

@@ -17,7 +17,7 @@ def shared_settings(settings: Settings) -> dict[str, str]:
         "http.secret": bool(settings.http.secret),
     }
     for name, caller in settings.callers.items():
-        shared[f"callers.{name}"] = caller.scopes, caller.rate_per_second
+        shared[f"callers.{name}"] = caller.scopes, caller.rate_per_second, caller.templates
     for name, provider in settings.providers.items():
         fields = msgspec.structs.asdict(provider).items()
         shared[f"providers.{name}"] = {k: v for k, v in fields if not k.endswith("_file")}

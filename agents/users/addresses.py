@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from agents.channels import channel_topics, queue_of
+from agents.routing import limits
 from agents.runtime.agent import Agent, Lane
 from agents.runtime.batch import Batch
 from schemas.addresses import SuppressionReason
@@ -12,11 +13,12 @@ from schemas.messages import AddressChange, AddressNews
 from schemas.stored import unpacker
 from schemas.topics import ADDRESS_CHANGES, ADDRESS_NEWS
 from tables.addresses import ADDRESSES, HOLDERS, REPORTS_KEPT, Address, Holder
+from tables.limits import RECENT_SENDS
 
 
 class Addresses(Agent[AddressChange]):
     source = ADDRESS_CHANGES
-    tables = (ADDRESSES, HOLDERS)
+    tables = (ADDRESSES, HOLDERS, RECENT_SENDS)
     outputs = (ADDRESS_NEWS, *channel_topics())
     lane = Lane.URGENT
     batch_size = 1000
@@ -50,6 +52,9 @@ class Addresses(Agent[AddressChange]):
                 assert delivery
                 delivery.suppressed = address.suppression is not None
                 delivery.unsubscribed = bool(address.unsubscribed_by)
+                if (limit := delivery.limit) and not delivery.suppressed:
+                    wait_ms = limits.charge(batch, key, delivery.about, limit, change.at_ms)
+                    delivery.over_limit = wait_ms > 0
                 batch.post(queue_of(delivery), hash_in_id(delivery.id), delivery)
             case "claim":
                 batch.put(HOLDERS, key + key_for(user_id), Holder(user_id))

@@ -13,13 +13,14 @@ from schemas.topics import ADDRESS_NEWS, CONTROLS, ERASURES, USER_UPDATES
 from schemas.users import UserUpdate, decode_update
 from schemas.withdrawals import with_withdrawals, without_secrets
 from tables.erasures import AWAITED
+from tables.limits import RECENT_SENDS
 from tables.notifications import DELIVERIES, DIGESTS, MARKS, PENDING, Mark
 from tables.users import USERS, User
 
 
 class Users(DeliveryAgent[UserUpdate]):
     source = USER_UPDATES
-    tables = (USERS, PENDING, DIGESTS, DELIVERIES, MARKS, AWAITED)
+    tables = (USERS, PENDING, DIGESTS, DELIVERIES, MARKS, RECENT_SENDS, AWAITED)
     outputs = (*DeliveryAgent.outputs, CONTROLS, ERASURES)
     lane = Lane.URGENT
 

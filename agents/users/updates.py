@@ -8,6 +8,7 @@ import msgspec
 from agents.controls import ERASED, erasure_key
 from agents.delivery import letters, lifecycle
 from agents.inbox.rows import Inbox
+from agents.routing import limits
 from agents.routing.notification import end
 from agents.unit_of_work import BULK_TABLES, UnitOfWork
 from agents.users import profiles
@@ -139,6 +140,7 @@ def _erase(uow: UnitOfWork, user_id: str, user: User, at_ms: int) -> User:
             lifecycle.close(uow, delivery)
     for digest_key, _ in batch.scan(DIGESTS, key):
         batch.delete(DIGESTS, digest_key)
+    limits.forget(batch, key)
     # Sign-ups behind this record must not wait for these tables to be restored.
     if has_tables := all(map(batch.has, BULK_TABLES)):
         erase_inbox_and_counters(uow, user_id)

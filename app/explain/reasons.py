@@ -103,6 +103,19 @@ MEANINGS: dict[Why, Meaning] = {
         "Its idempotency key had been used for a different message in the last 24 hours.",
         "The sender must give each message its own key.",
     ),
+    "template_not_allowed": Meaning(
+        "The caller may not send this template.", "Add it to `callers.NAME.templates`."
+    ),
+    "recipient_limit": Meaning(
+        "The user or the address had already had this template as often as its `limit` allows.",
+        "Send it again later, or raise the template's `limit`.",
+    ),
+    "not_allowed": Meaning(
+        "This deployment sends only to listed recipients.", "Add them to `delivery.allow`."
+    ),
+    "country_not_allowed": Meaning(
+        "SMS may not go to this number's country.", "Add it to `channels.sms.countries`."
+    ),
     "over_quota": Meaning(
         "The caller was submitting faster than it is allowed to.",
         "Send it again more slowly, or raise `callers.NAME.rate_per_second`.",

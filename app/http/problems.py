@@ -6,16 +6,20 @@ import msgspec
 from aiohttp import web
 
 from agents.providers.base import Unverified
-from schemas.errors import BelfryError, Conflict, Invalid, NotFound, OverQuota, Unavailable
+from schemas.errors import (
+    BelfryError,
+    Conflict,
+    Forbidden,
+    Invalid,
+    NotFound,
+    OverQuota,
+    Unavailable,
+)
 
 CONTENT_TYPE = "application/problem+json"
 
 
 class Unauthenticated(BelfryError):
-    pass
-
-
-class Forbidden(BelfryError):
     pass
 
 
@@ -40,6 +44,8 @@ class Problem(msgspec.Struct, omit_defaults=True):
     title: str
     detail: str
     field: str | None = None
+    retry_after: int | None = msgspec.field(default=None, name="retryAfter")
+    """In seconds, where that is longer than a moment."""
 
 
 _STATUSES = {
@@ -69,13 +75,16 @@ def problem(status: int, detail: str, field: str = "") -> Problem:
 
 def problem_for(error: BelfryError) -> Problem:
     status = next((code for kind, code in _STATUSES.items() if isinstance(error, kind)), 500)
-    return problem(status, str(error), error.field if isinstance(error, Invalid) else "")
+    fault = problem(status, str(error), error.field if isinstance(error, Invalid) else "")
+    fault.retry_after = error.retry_after_s if isinstance(error, OverQuota) else None
+    return fault
 
 
 def respond(fault: Problem) -> web.Response:
+    later = {"Retry-After": str(fault.retry_after)} if fault.retry_after else None
     return web.Response(
         status=fault.status,
         body=msgspec.json.encode(fault),
         content_type=CONTENT_TYPE,
-        headers=_HEADERS.get(fault.status),
+        headers=later or _HEADERS.get(fault.status),
     )

@@ -49,7 +49,7 @@ async def unsubscribe(services: Services, call: Call) -> web.Response:
 
 
 def _link(services: Services, call: Call) -> Link:
-    if not (secrets := services.agents.controls.secrets):
+    if not (secrets := services.agents.controls.key_ring.for_links):
         raise Unavailable("This worker is starting")
     if not (link := read_link(secrets, call["token"])):
         raise NotFound("is not a link that we sent", "token")

@@ -34,7 +34,7 @@ email = { subject = "Mentions", body = "{{ count }} mentions" }
 def act_out(scene: Scene) -> dict[str, str]:
     """Returns the ids, and the link, that a later release must still know."""
     scene.template("mention", _MENTION)
-    scene.template("everywhere", template("push sms email inbox"))
+    scene.template("everywhere", template("push sms email inbox", limit="9/1h"))
     scene.template("sale", offer("push sms email"))
     scene.template("summary", template("email", digest="30m"))
     scene.update("ben", phone=STOPPED_PHONE, locale="fr", timezone="Europe/Paris")

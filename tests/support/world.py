@@ -211,7 +211,7 @@ class World:
         self.simulator.call(hash_in_id(notification_id), cancel)
 
     def unsubscribe(self, url):
-        link = read_link(self.agents.controls.secrets, url.rpartition("/")[2])
+        link = read_link(self.agents.controls.key_ring.for_links, url.rpartition("/")[2])
         self.simulator.call(
             hash_of(link.user_id), partial(self.agents.users.unsubscribe, link=link)
         )

@@ -8,11 +8,11 @@ def settings(key="first-key", scope="read"):
     return Settings(callers={"support": Caller(Secret(key), frozenset({scope}))})
 
 
-COOKIE = cookie_for(settings(), "support", 0)
+COOKIE = cookie_for(settings(), "support", "first-key", 0)
 
 
 def test_a_session_lasts_twelve_hours():
-    assert signed_in(settings(), COOKIE, 12 * HOUR_MS - 1).key.reveal() == "first-key"
+    assert signed_in(settings(), COOKIE, 12 * HOUR_MS - 1) == "first-key"
     assert not signed_in(settings(), COOKIE, 12 * HOUR_MS)
 
 
