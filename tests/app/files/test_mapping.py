@@ -1,7 +1,7 @@
 import pytest
 from msgspec import Struct
 
-from app.files.messages import MessageKind
+from agents.mapping.kinds import MessageKind
 from schemas.errors import BelfryError
 from schemas.topics import ENGAGEMENT_EVENTS
 from schemas.wire import Decoder, Id

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from msgspec import Struct, inspect
 
-from app.files.cells import Readers, readers_for
-from app.files.names import fold
+from agents.mapping.cells import Readers, readers_for
+from agents.mapping.names import fold
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,10 @@ from collections.abc import Mapping, Sequence
 
 from msgspec import inspect
 
-from app.files.cells import ABSENT
-from app.files.fields import Field, Fields
-from app.files.names import closest, did_you_mean, fold, listed, shown
-from app.files.rows import Binding, Step
-from app.files.source import Unreadable
+from agents.mapping.cells import ABSENT
+from agents.mapping.fields import Field, Fields
+from agents.mapping.names import closest, did_you_mean, fold, listed, shown
+from agents.mapping.rows import Binding, Step
 from schemas.errors import BelfryError, Invalid
 
 
@@ -114,7 +113,7 @@ class FieldMap:
                 clash = f"the columns {twins} would both fill {shown(name)}; rename or remove one"
         return chosen, clash
 
-    def explain(self, names: Sequence[str], binding: Binding, place: str) -> Unreadable:
+    def explain(self, names: Sequence[str], binding: Binding, place: str) -> str:
         """Why rows with these columns cannot be used, and the options that would correct that."""
         faults = []
         for field in binding.unfound:
@@ -134,7 +133,7 @@ class FieldMap:
                 inner = [each.name for each in self._fields.declared if each.path[:-1] == (other,)]
                 faults[-1] += f", or do without it: --map {inner[0]}=COLUMN"
         heading = f"{place} has the columns {listed(filter(None, names))}, and:"
-        return Unreadable("\n  ".join([heading, *(faults or ["none of them fills a field"])]))
+        return "\n  ".join([heading, *(faults or ["none of them fills a field"])])
 
 
 def _also_fills(namesake: Field, mapped: list[Field]) -> bool:

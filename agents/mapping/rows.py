@@ -1,0 +1,94 @@
+"""A row of either format, and how it becomes a document."""
+
+from collections.abc import Callable, Mapping, Sequence
+from copy import deepcopy
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+from agents.mapping.fields import Field
+from agents.mapping.names import fold, listed, shown
+from schemas.errors import Invalid
+
+CODE_FENCE = "```"
+
+Document = dict[str, Any]
+
+
+class Step(NamedTuple):
+    """Fills one field from one column, or with a constant."""
+
+    path: tuple[str, ...]
+    column: int | None
+    read: Callable[[Any], Any]
+
+    @classmethod
+    def constant(cls, path: tuple[str, ...], value: Any) -> Step:
+        if isinstance(value, dict):  # Later steps may add keys to it.
+            return cls(path, None, lambda _: deepcopy(value))
+        return cls(path, None, lambda _: value)
+
+
+@dataclass(frozen=True)
+class Binding:
+    """How rows with one particular set of columns become documents."""
+
+    names: Sequence[str]
+    delimiter: str | None
+    """What separates the cells of a CSV row. JSON has none."""
+    filled: frozenset[str]
+    """The folded names of the fields that a column or an option fills."""
+    steps: list[Step]
+    columns_used: int
+    unfilled: list[Field]
+    """Required fields that nothing names."""
+    unfound: list[Field]
+    """Fields whose `--map` names a column that is not there."""
+    ignored: list[str]
+    clash: str | None
+    """The error, if two columns would fill one field."""
+    _spare: dict[tuple[str, str], int | None] = field(default_factory=dict)
+
+    def spare_column(self, key: str, within: str) -> int | None:
+        """The column that is named like a key of an object, unless something else fills it."""
+        if (key, within) not in self._spare:
+            alike = [index for index, name in enumerate(self.names) if fold(name) == fold(key)]
+            best = [index for index in alike if self.names[index] == key] or alike
+            if fold(within + key) in self.filled:
+                best = []
+            if len(best) > 1:
+                twins = listed(self.names[index] for index in best)
+                raise Invalid(f"the columns {twins} would both fill it", f"{within}.{key}")
+            self._spare[key, within] = best[0] if best else None
+        return self._spare[key, within]
+
+    def document(
+        self, values: list[Any], defaults: Mapping[str, Any]
+    ) -> tuple[Document, Invalid | None]:
+        """The cells that can be read, and the error of the first that cannot.
+
+        Among the values, `None` stands for an empty cell.
+        """
+        document: Document = {**defaults}
+        first_error = None
+        for path, column, read in self.steps:
+            value = "" if column is None else values[column]
+            if value is not None:
+                try:
+                    parent = document if len(path) == 1 else _parent(document, path)
+                    parent[path[-1]] = read(value)
+                except Invalid as error:
+                    first_error = first_error or error.within(".".join(path))
+        return document, first_error
+
+
+def _parent(document: Document, path: tuple[str, ...]) -> Document:
+    for key in path[:-1]:
+        document = document.setdefault(key, {})
+        if not isinstance(document, dict):
+            raise Invalid(f"cannot be set, because {shown(key)} is not an object")
+    return document
+
+
+Unit = Literal["line", "item"]
+Row = tuple[Unit, int, Binding, list[Any]]
+"""Where a row is, how to read it, and its values. A plain tuple, since there are millions."""
