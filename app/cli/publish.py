@@ -10,7 +10,7 @@ from app.files.options import FileOptions, with_file
 from schemas.settings import Settings
 
 if TYPE_CHECKING:
-    from app.files.messages import MessageKind
+    from agents.mapping.kinds import MessageKind
 
 _HOW_FILES_ARE_READ = (
     "FILE is CSV or JSON Lines, gzipped or not; - is standard input. A column that is named like "
@@ -32,7 +32,7 @@ def publish() -> None:
 @with_settings
 def engagement(settings: Settings, file: FileOptions, dry_run: bool) -> None:
     """Publish likes, comments and other engagement events."""
-    from app.files.kinds import engagement_kind
+    from agents.mapping.kinds import engagement_kind
 
     _publish(settings, engagement_kind(settings), file, dry_run)
 
@@ -70,7 +70,7 @@ def users(settings: Settings, file: FileOptions, dry_run: bool) -> None:
     A row needs userId, and may have email, phone, locale, timezone, token with platform, and
     preferences such as channels.sms. An empty cell changes nothing.
     """
-    from app.files.kinds import user_kind
+    from agents.mapping.kinds import user_kind
 
     _publish(settings, user_kind(), file, dry_run)
 

@@ -41,7 +41,7 @@ def simulate(
     The log runs through the real aggregation on its own timestamps, with no broker. FILE is CSV
     or JSON Lines, gzipped or not, in any order; - is standard input.
     """
-    from app.files.kinds import engagement_kind
+    from agents.mapping.kinds import engagement_kind
     from app.files.reading import Reading, progress_on_stderr
     from app.files.source import open_source
     from app.simulation import replay, sorted_log, with_window

@@ -1,4 +1,4 @@
 """Turns the rows of a CSV or JSON Lines file into messages.
 
-source ──► layout ──► csv_rows or json_rows ──► mapping (fields, cells, dates) ──► messages
+source ──► layout ──► csv_rows or json_rows ──► agents.mapping ──► messages
 """

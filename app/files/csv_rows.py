@@ -4,10 +4,10 @@ import csv
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from app.files.cells import ABSENT
-from app.files.mapping import FieldMap
-from app.files.names import fold
-from app.files.rows import CODE_FENCE, Binding, Row
+from agents.mapping.cells import ABSENT
+from agents.mapping.field_map import FieldMap
+from agents.mapping.names import fold
+from agents.mapping.rows import CODE_FENCE, Binding, Row
 from app.files.source import MAX_ROW_CHARS, BadRow, Line, Unreadable
 
 DELIMITERS = ",;\t|"

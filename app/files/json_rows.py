@@ -8,9 +8,9 @@ from typing import Any
 
 import msgspec
 
-from app.files.mapping import FieldMap
-from app.files.names import did_you_mean, shown
-from app.files.rows import CODE_FENCE, Document, Row, Unit
+from agents.mapping.field_map import FieldMap
+from agents.mapping.names import did_you_mean, shown
+from agents.mapping.rows import CODE_FENCE, Document, Row, Unit
 from app.files.source import MAX_ROW_CHARS, NOT_UTF8, BadRow, Line, Unreadable
 from schemas.errors import Invalid, Malformed
 from schemas.wire import parse_json, repair_text
@@ -135,4 +135,4 @@ def _refuse_unsuited(first: tuple[str, Document] | None, field_map: FieldMap) ->
         names = list(dict.fromkeys(_paths(document)))
         binding = field_map.bind(names)
         if binding.unfilled or binding.unfound:
-            raise field_map.explain(names, binding, place)
+            raise Unreadable(field_map.explain(names, binding, place))

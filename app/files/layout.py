@@ -4,10 +4,10 @@ import re
 from collections.abc import Callable, Iterator
 from itertools import chain, islice
 
+from agents.mapping.field_map import FieldMap
+from agents.mapping.rows import Row
 from app.files.csv_rows import Header, as_header, csv_rows
 from app.files.json_rows import json_rows, split_document
-from app.files.mapping import FieldMap
-from app.files.rows import Row
 from app.files.source import NOT_UTF8, BadRow, Line, Unreadable
 
 # How far down a header or the first JSON object may be, blank lines aside.
@@ -47,4 +47,6 @@ def read_rows(
         raise Unreadable("The file is empty.")
     if _NOT_TEXT.search(above[0][1] + "".join(likeliest.names)):
         raise Unreadable(f"The file {NOT_UTF8}.")
-    raise field_map.explain(likeliest.names, likeliest.binding, f"line {likeliest.number}")
+    raise Unreadable(
+        field_map.explain(likeliest.names, likeliest.binding, f"line {likeliest.number}")
+    )

@@ -1,53 +1,25 @@
 """Reads a file as messages of one type, each checked as it would be on Kafka."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Callable, Iterator
 
 import msgspec
 
-from app.files.fields import Fields
+from agents.mapping.field_map import FieldMap
+from agents.mapping.kinds import MessageKind
+from agents.mapping.names import listed
+from agents.mapping.rows import Document
 from app.files.layout import read_rows
-from app.files.mapping import FieldMap
-from app.files.names import listed
 from app.files.options import FileOptions
-from app.files.rows import Binding, Document
 from app.files.source import NOT_UTF8, BadRow, Source, Unreadable
 from schemas.errors import Invalid
-from schemas.topics import Topic
 from schemas.wire import MAX_NESTING
-
-
-@dataclass(frozen=True)
-class MessageKind[T: msgspec.Struct]:
-    """All that this package needs to know about a type of message."""
-
-    struct: type[T]
-    decode: Callable[[bytes], T]
-    topic: Callable[[T], Topic]
-    key: Callable[[T], str]
-    keywords: Mapping[str, Collection[str]] = field(default_factory=dict)
-    """By field, words that a file may write in any letter case. A `Literal` needs no entry."""
-    aliases: Mapping[str, str] = field(default_factory=dict)
-    """Other names for a field's column. Of several columns, the earliest listed is used."""
-    defaults: Mapping[str, Any] = field(default_factory=dict)
-    """Values for required fields that a row may leave out."""
-    alternatives: Mapping[str, str] = field(default_factory=dict)
-    """Fields that need a column, unless this other field has one."""
-    complete: Callable[[Document, Binding, list[Any]], Document] | None = None
-    """Fills in what depends on the row's own values."""
-    unused: Callable[[list[str]], list[str]] = list
-    """Given the columns that fill no field, what `complete` had no use for either."""
-    salvage: Callable[[Invalid, Document], Invalid] = lambda error, document: error
-    """Gives a bad row's error a `remainder`, if part of the row must be published all the same."""
 
 
 def read_messages[T: msgspec.Struct](
     source: Source, kind: MessageKind[T], options: FileOptions, note: Callable[[str], None]
 ) -> Iterator[tuple[T, bytes] | BadRow]:
     """Each row as a message and its bytes, or what is wrong with it. `note` prints notices."""
-    required = dict.fromkeys(kind.defaults, False) | dict.fromkeys(kind.alternatives, True)
-    fields = Fields(kind.struct, kind.keywords, options.day_first, kind.aliases, required)
+    fields = kind.fields(options.day_first)
     field_map = FieldMap(fields, options.maps, options.sets, kind.alternatives)
     binding = None
     encode, decode = msgspec.json.Encoder().encode, kind.decode

@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
+from agents.mapping.cells import refuse_point_of_thousands
+from agents.mapping.kinds import MessageKind
+from agents.mapping.names import fold, shown
+from agents.mapping.rows import Binding, Document
 from agents.templates import CompiledTemplate
 from app.cli.api import Api, ApiError
-from app.files.cells import refuse_point_of_thousands
-from app.files.messages import MessageKind
-from app.files.names import fold, shown
-from app.files.rows import Binding, Document
 from app.files.source import Unreadable
 from app.templates import load_directory
 from schemas.errors import BelfryError, Invalid, NotFound

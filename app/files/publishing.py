@@ -3,7 +3,7 @@
 import click
 import msgspec
 
-from app.files.messages import MessageKind
+from agents.mapping.kinds import MessageKind
 from app.files.options import FileOptions
 from app.files.reading import Reading, progress_on_stderr
 from app.files.sending import open_sender

@@ -6,7 +6,8 @@ import msgspec
 from rich.console import Console
 from rich.progress import Progress
 
-from app.files.messages import MessageKind, read_messages
+from agents.mapping.kinds import MessageKind
+from app.files.messages import read_messages
 from app.files.options import FileOptions
 from app.files.source import BadRow, Source
 from app.words import counted

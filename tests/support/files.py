@@ -4,7 +4,7 @@ import io
 import json
 from typing import NamedTuple
 
-from app.files.kinds import engagement_kind
+from agents.mapping.kinds import engagement_kind
 from app.files.messages import read_messages
 from app.files.options import FileOptions
 from app.files.source import BadRow, Source

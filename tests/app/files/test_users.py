@@ -1,6 +1,6 @@
 import pytest
 
-from app.files.kinds import user_kind
+from agents.mapping.kinds import user_kind
 from tests.support.files import read
 
 
