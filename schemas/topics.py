@@ -4,6 +4,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cache
 
+from schemas.moves import (
+    RecordRule,
+    by_posted_hash,
+    discard_record,
+    move_address_news,
+    move_receipt,
+    to_any_partition,
+)
 from schemas.settings import Settings
 from schemas.times import DAY_MS
 
@@ -23,6 +31,8 @@ class Topic:
     """Whether it works with whatever partition count it already has."""
     compressed: bool = True
     """Whether transactions write it with zstd. Not where that would be much of the work."""
+    moves: RecordRule | None = None
+    """For an internal input, where `belfry repartition` puts its unread records."""
 
     def name_in(self, settings: Settings) -> str:
         if not self.public:
@@ -38,9 +48,9 @@ def kept_for(retention_ms: int) -> dict[str, str]:
 
 
 @cache
-def internal(name: str) -> Topic:
+def internal(name: str, moves: RecordRule | None = None) -> Topic:
     """Topics are compared by identity, so one name always gives the same object."""
-    return Topic(name, config=kept_for(QUEUE_RETENTION_MS))
+    return Topic(name, config=kept_for(QUEUE_RETENTION_MS), moves=moves)
 
 
 def repartition_topic_of(public: Topic) -> Topic:
@@ -72,13 +82,13 @@ STATUS_RETENTION_MS = 30 * DAY_MS
 NOTIFICATION_STATUS = Topic("notification-status", True, kept_for(STATUS_RETENTION_MS))
 
 # Each channel has a topic for each priority too: see `agents/channels/base.py`.
-DELIVERY_RECEIPTS = internal("delivery-receipts")
-ADDRESS_CHANGES = internal("address-changes")
-ADDRESS_NEWS = internal("address-news")
-ERASURES = internal("erasures")
-REPLAYS = internal("replays")
+DELIVERY_RECEIPTS = internal("delivery-receipts", move_receipt)
+ADDRESS_CHANGES = internal("address-changes", by_posted_hash)
+ADDRESS_NEWS = internal("address-news", move_address_news)
+ERASURES = internal("erasures", discard_record)  # The rule of `AWAITED` asks again.
+REPLAYS = internal("replays", by_posted_hash)
 CONTROLS = Topic("controls", config={"cleanup.policy": "compact"}, size=1)
-HELD_LETTERS = Topic("held-letters", config=kept_for(30 * DAY_MS))
+HELD_LETTERS = Topic("held-letters", config=kept_for(30 * DAY_MS), moves=to_any_partition)
 CHECKPOINTS = Topic(
     "checkpoints",
     # The open segment is never compacted, and a reader has to read all of it.

@@ -7,15 +7,17 @@ from xxhash import xxh3_64_digest
 
 from schemas.engagement import Engagement, Subject, id_prefix, key_parts, record_key
 from schemas.ids import hash_of, partition_hash
+from schemas.moves import Hop
 from schemas.stored import Stored
 from schemas.times import DAY_MS
+from tables.moves import copy_to_all
 from tables.placement import Unhashed
 from tables.table import State, Table
 from tables.timers import Timers, timer_table
 
 # Most groups never pass this size, and so cost one read and one write however many people come.
 INLINE_PEOPLE = 8
-_PREFIX_BYTES = 12
+PREFIX_BYTES = 12
 # Lets a window that was open during an outage still be flushed afterwards.
 _RETENTION_SLACK_MS = 3 * DAY_MS
 
@@ -107,10 +109,20 @@ class GroupTables:
         retention_ms = life_ms + _RETENTION_SLACK_MS
         self.groups = Table("groups", Group, retention_ms, _place_group, compressed=False)
         self.people = Table("group-people", Person, retention_ms, compressed=False)
-        self.deletions = Table("deleted-entities", Deletion, retention_ms, _place_deletion)
+        self.deletions = Table(
+            "deleted-entities", Deletion, retention_ms, _place_deletion, moves=copy_to_all
+        )
 
 
-WINDOWS = Timers(timer_table("windows", compressed=False), "")
+def _move_window(key: bytes, hop: Hop) -> Iterable[int]:
+    if key[:1] == DELETING:  # The groups that are left may go to any partition.
+        return range(hop.new_count)
+    entity_id, _, event_type, user_id = _decode_key(key)
+    subject = Group(event_type, "", entity_id, user_id, 0, 0, 0, {}, [])
+    return (_place_group(key, subject) % hop.new_count,)
+
+
+WINDOWS = Timers(timer_table("windows", compressed=False), "", _move_window)
 
 
 _encode = msgspec.msgpack.Encoder().encode
@@ -146,7 +158,7 @@ def entity_prefix(key: bytes) -> bytes:
 
 def split_person_key(key: bytes) -> tuple[bytes, str]:
     """Their group's `overflow`, and their id."""
-    return key[:_PREFIX_BYTES], key[_PREFIX_BYTES:].decode()
+    return key[:PREFIX_BYTES], key[PREFIX_BYTES:].decode()
 
 
 class ActorStore:

@@ -46,7 +46,7 @@ class History(Table[StatusEvent]):
     def __init__(self) -> None:
         super().__init__("history", StatusEvent, STATUS_RETENTION_MS, _place)
         self.changelog = NOTIFICATION_STATUS
-        self._decode = msgspec.json.Decoder(StatusEvent).decode
+        self.decode = msgspec.json.Decoder(StatusEvent).decode
 
     def replay(self, store: Readable, records: Iterable[Record]) -> Changes:
         view = Overlay(store)

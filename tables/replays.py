@@ -2,6 +2,7 @@
 
 from schemas.stored import Stored
 from schemas.times import DAY_MS
+from tables.moves import copy_to_all
 from tables.placement import on_own_partition
 from tables.table import Table
 
@@ -12,4 +13,4 @@ class Replayed(Stored):
 
 # Outlives the dead letters themselves. A request's letter is recorded on its user's partition, and
 # any other on its own hash's, so the key alone does not say where it is.
-REPLAYED = Table("replayed", Replayed, 62 * DAY_MS, placement=on_own_partition)
+REPLAYED = Table("replayed", Replayed, 62 * DAY_MS, on_own_partition, moves=copy_to_all)

@@ -8,6 +8,7 @@ import msgspec
 from schemas.errors import BelfryError, Unavailable
 from schemas.times import DAY_MS
 from schemas.topics import Topic
+from tables.moves import TableRule
 from tables.placement import Placement, by_key_hash
 from tables.store import Changes, Readable, Record
 
@@ -31,6 +32,9 @@ class Table[V]:
     """Keys are bytes. With `retention_ms`, a key may vanish that long after its last write.
 
     It may also linger, so a value whose age matters records its own expiry.
+
+    `belfry repartition` moves every entry by the rule `moves`, or else by its `placement`. A table
+    with entries that are on their own partition needs a rule.
     """
 
     encode: Callable[[V], bytes]
@@ -45,12 +49,14 @@ class Table[V]:
         placement: Placement[V] = by_key_hash,
         *,
         compressed: bool = True,
+        moves: TableRule[V] | None = None,
     ) -> None:
         self.name = name
         self.placement = placement
+        self.moves = moves
         self.retention_ms = retention_ms
         self.encode = msgspec.msgpack.Encoder().encode
-        self._decode: Callable[[bytes], V] = msgspec.msgpack.Decoder(kind).decode
+        self.decode: Callable[[bytes], V] = msgspec.msgpack.Decoder(kind).decode
         self.changelog = Topic(
             f"{name}-changelog", config=_changelog_config(retention_ms), compressed=compressed
         )
@@ -61,7 +67,7 @@ class Table[V]:
 
     def decode_all(self, encoded: dict[bytes, bytes]) -> dict[bytes, V]:
         try:
-            return dict(zip(encoded, map(self._decode, encoded.values()), strict=True))
+            return dict(zip(encoded, map(self.decode, encoded.values()), strict=True))
         except msgspec.DecodeError as error:
             raise Unavailable(
                 f"Cannot read table {self.name}; did a newer release write it? ({error})"

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from xxhash import xxh3_128_digest
 
 from schemas.stored import Stored
+from tables.moves import TimerRule
 from tables.placement import on_own_partition
 from tables.store import Readable, prefix_end
 from tables.table import Table
@@ -28,10 +29,22 @@ def timer_table(name: str, *, compressed: bool = True) -> Table[Due]:
 
 
 class Timers:
-    """One agent's queue of timers. Queues with different names can share a table."""
+    """One agent's queue of timers. Queues with different names can share a table.
 
-    def __init__(self, table: Table[Due], name: str, *, is_polled: bool = False) -> None:
+    `moves` says where `belfry repartition` puts each key. It also serves the queues whose names
+    are this one's, a slash and more.
+    """
+
+    def __init__(
+        self,
+        table: Table[Due],
+        name: str,
+        moves: TimerRule | None = None,
+        *,
+        is_polled: bool = False,
+    ) -> None:
         self.table = table
+        self.moves = moves
         self.is_polled = is_polled
         self.prefix = name.encode() + b"\0"
 
