@@ -1,18 +1,21 @@
 """Notifications and deliveries that have not ended, and what guards against repeats."""
 
+from collections.abc import Mapping
 from functools import cache
 from typing import Literal
 
 from msgspec import field
-from xxhash import xxh3_64_digest
+from xxhash import xxh3_64_digest, xxh3_64_hexdigest
 
 from schemas.content import ChannelName, Priority
 from schemas.deliveries import Delivery, NotificationMeta, StartMark
-from schemas.ids import ID_LENGTH, id_key
+from schemas.ids import ID_LENGTH, hash_in_key, id_key
+from schemas.moves import split_mark
 from schemas.status import Why
 from schemas.stored import Part, Stored
 from schemas.times import DAY_MS
 from schemas.topics import QUEUE_RETENTION_MS, Topic
+from tables.moves import Entries, Move, merged, timer_by_hash
 from tables.placement import Unhashed, by_key_hash, on_own_partition
 from tables.table import Table
 from tables.timers import Timers, timer_table
@@ -117,28 +120,56 @@ def _place_mark(key: bytes, mark: Mark) -> int | Unhashed:
     return Unhashed.EVERY_PARTITION if is_of_address else by_key_hash(key, mark)
 
 
+def _latest_pace(paces: list[Pace]) -> Pace:
+    return max(paces, key=lambda pace: (pace.ordered_ms, pace.next_ms))
+
+
+def _move_lines(key: bytes, copies: Mapping[int, Lines], move: Move) -> Entries[Lines]:
+    """Each new partition's lines, counted from the keys that it gets of their queues."""
+    found: dict[int, Lines] = {}
+    for partition, lines in copies.items():
+        for name, old in lines.by_name.items():
+            for _, due in move.scan(TIMERS, partition, line_queue(key.decode(), name).prefix):
+                for waiting in due.keys:
+                    own = found.setdefault(hash_in_key(waiting) % move.new_count, Lines({})).by_name
+                    line = own.setdefault(name, Line(old.route, old.from_ms))
+                    line.size, line.from_ms = line.size + 1, min(line.from_ms, old.from_ms)
+    return ((number, key, lines) for number, lines in found.items())
+
+
+def _move_marks(key: bytes, copies: Mapping[int, StartMark], move: Move) -> Entries[StartMark]:
+    for mark in copies.values():
+        for number, part in split_mark(mark, move.new_count).items():
+            yield number, start_mark_key(part), part
+
+
 IDEMPOTENCY_RECORDS = Table("idempotency-keys", IdempotencyRecord, 2 * IDEMPOTENCY_MS)
 PENDING = Table("pending", PendingNotification)
 DIGESTS = Table("digests", Digest)
 DELIVERIES = Table("deliveries", Delivery)
 FREQUENCY_COUNTERS = Table("allowances", FrequencyCounters, 2 * DAY_MS)
 MARKS = Table("marks", Mark, QUEUE_RETENTION_MS + DAY_MS, placement=_place_mark)
-PACES = Table("campaign-paces", Pace, 30 * DAY_MS, placement=on_own_partition)
-BACKLOGS = Table("backlogs", Lines, placement=on_own_partition)
-START_MARKS = Table("start-marks", StartMark, 2 * DAY_MS, placement=on_own_partition)
+PACES = Table("campaign-paces", Pace, 30 * DAY_MS, on_own_partition, moves=merged(_latest_pace))
+BACKLOGS = Table("backlogs", Lines, placement=on_own_partition, moves=_move_lines)
+START_MARKS = Table("start-marks", StartMark, 2 * DAY_MS, on_own_partition, moves=_move_marks)
 
 TIMERS = timer_table("delivery-timers")
 ROUTE_TIMERS: dict[Priority | None, Timers] = {
-    "transactional": Timers(TIMERS, "route-transactional"),
-    "marketing": Timers(TIMERS, "route-marketing"),
+    "transactional": Timers(TIMERS, "route-transactional", timer_by_hash),
+    "marketing": Timers(TIMERS, "route-marketing", timer_by_hash),
 }
-RECEIPT_TIMERS = Timers(TIMERS, "receipts")
+RECEIPT_TIMERS = Timers(TIMERS, "receipts", timer_by_hash)
 
 
 @cache
 def send_timers(queue: Topic) -> Timers:
     """The timers of the sender that reads this topic."""
-    return Timers(TIMERS, queue.name, is_polled=True)
+    return Timers(TIMERS, queue.name, timer_by_hash, is_polled=True)
+
+
+def line_queue(topic: str, line: str) -> Timers:
+    """Ordered keys, as timers are, by when they joined the line. No agent is woken for them."""
+    return Timers(TIMERS, f"{topic}/{xxh3_64_hexdigest(line.encode())}")
 
 
 def reached_key(an_id: str) -> bytes:

@@ -9,6 +9,7 @@ import msgspec
 from agents.routing.hours import Rule
 from schemas.content import ChannelName, Content, Platform, Priority
 from schemas.deliveries import Delivery
+from schemas.moves import by_posted_hash
 from schemas.requests import Recipient
 from schemas.settings import DeliverySettings
 from schemas.topics import Topic, internal
@@ -83,7 +84,7 @@ class Channel(ABC):
     def __init__(self) -> None:
         priorities = get_args(Priority) if self.needs_provider else ()
         self.topics: Mapping[Priority | None, Topic] = {
-            priority: internal(f"{self.name}-{priority}") for priority in priorities
+            priority: internal(f"{self.name}-{priority}", by_posted_hash) for priority in priorities
         }
         """Where its deliveries queue for their senders."""
 

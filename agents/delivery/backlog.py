@@ -10,13 +10,11 @@ its delivery has left the state `waiting`, as by expiring or being cancelled.
 
 from collections import defaultdict
 
-from xxhash import xxh3_64_hexdigest
-
 from agents.runtime.batch import Batch
 from schemas.deliveries import Delivery
 from schemas.ids import id_key
 from schemas.topics import Topic
-from tables.notifications import BACKLOGS, DELIVERIES, TIMERS, Line, Lines
+from tables.notifications import BACKLOGS, DELIVERIES, TIMERS, Line, Lines, line_queue
 from tables.timers import Timers
 
 MAX_LINES = 64
@@ -82,5 +80,4 @@ class Backlog:
         return name if name in self.lines or len(self.lines) < MAX_LINES else shared
 
     def _queue(self, name: str) -> Timers:
-        """Ordered keys, as timers are, by when they joined the line. No agent is woken for them."""
-        return Timers(TIMERS, f"{self._topic.name}/{xxh3_64_hexdigest(name.encode())}")
+        return line_queue(self._topic.name, name)

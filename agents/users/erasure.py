@@ -3,17 +3,13 @@
 from collections.abc import Container, Iterable
 
 from msgspec import Raw
-from xxhash import xxh3_64_intdigest
 
 from schemas.engagement import Params
 from schemas.times import DAY_MS
+from tables.erasures import erasure_marker as erasure_marker
 
 # Longer than any topic keeps an event, so that none can bring the person back.
 MARKER_LIFE_MS = 30 * DAY_MS
-
-
-def erasure_marker(user_id: str) -> int:
-    return xxh3_64_intdigest(user_id.encode())
 
 
 def names_any(actors: Iterable[str], data_by: str | None, erased: Container[int]) -> bool:

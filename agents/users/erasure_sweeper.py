@@ -31,8 +31,10 @@ from tables.erasures import (
     AWAITED,
     DEPARTED,
     REQUESTED,
+    SWEEP,
     SWEEP_TIMERS,
     SWEEPS,
+    THEN_USER,
     Departed,
     Phase,
     Requested,
@@ -46,9 +48,7 @@ from tables.users import NOBODY, USERS
 
 ENTRIES_PER_SLICE = 2000
 _BETWEEN_SLICES_MS = 20
-_SWEEP, _ANSWERING = b"sweep", b"answering"
-# Any other timer ends a marker's life, and is its key, this, and its user's key.
-_THEN_USER = b" "
+_ANSWERING = b"answering"
 
 
 class ErasureSweeper(DeliveryAgent[Erasure]):
@@ -70,7 +70,7 @@ class ErasureSweeper(DeliveryAgent[Erasure]):
         self.tables = (USERS, *BULK_TABLES, aggregate.stored.groups, aggregate.stored.people, *own)
 
     def on_records(self, batch: Batch, items: list[Erasure]) -> None:
-        sweep = batch.get(SWEEPS, _SWEEP) or Sweep()
+        sweep = batch.get(SWEEPS, SWEEP) or Sweep()
         with UnitOfWork(self.dependencies, batch) as uow:
             for erasure in items:
                 if erasure.kind == "done":
@@ -85,24 +85,24 @@ class ErasureSweeper(DeliveryAgent[Erasure]):
                         batch.put(AWAITED, erasure.user_key, awaited)
         if not sweep.due_ms and sweep.requests > sweep.covers:
             sweep.due_ms = batch.now_ms
-            batch.wake(SWEEP_TIMERS, sweep.due_ms, _SWEEP)
-        batch.put(SWEEPS, _SWEEP, sweep)
+            batch.wake(SWEEP_TIMERS, sweep.due_ms, SWEEP)
+        batch.put(SWEEPS, SWEEP, sweep)
 
     def on_timers(self, batch: Batch, keys: list[bytes]) -> None:
-        for timer in set(keys) - {_SWEEP}:
-            marker_key, _, user_key = timer.partition(_THEN_USER)
+        for timer in set(keys) - {SWEEP}:
+            marker_key, _, user_key = timer.partition(THEN_USER)
             user = batch.get(USERS, user_key) or NOBODY
             if batch.now_ms >= user.erased_ms + MARKER_LIFE_MS:  # Or it was erased again since.
                 batch.write(CONTROLS, 0, marker_key, None)
-        sweep = batch.get(SWEEPS, _SWEEP)
+        sweep = batch.get(SWEEPS, SWEEP)
         if not (sweep and 0 < sweep.due_ms <= batch.now_ms):
             return
         self._advance(batch, sweep)
         is_idle = sweep.phase == "resting" and sweep.covers == sweep.requests
         sweep.due_ms = 0 if is_idle else batch.now_ms + _BETWEEN_SLICES_MS
         if sweep.due_ms:
-            batch.wake(SWEEP_TIMERS, sweep.due_ms, _SWEEP)
-        batch.put(SWEEPS, _SWEEP, sweep)
+            batch.wake(SWEEP_TIMERS, sweep.due_ms, SWEEP)
+        batch.put(SWEEPS, SWEEP, sweep)
 
     def _advance(self, batch: Batch, sweep: Sweep) -> None:
         """Do one slice. The cursor is empty at the start and at the end of each phase."""
@@ -213,7 +213,7 @@ class ErasureSweeper(DeliveryAgent[Erasure]):
             batch.put(AWAITED, erasure.user_key, awaited)
             return
         batch.delete(AWAITED, erasure.user_key)
-        timer = erasure_key(erasure.marker) + _THEN_USER + erasure.user_key
+        timer = erasure_key(erasure.marker) + THEN_USER + erasure.user_key
         batch.wake(SWEEP_TIMERS, uow.now_ms + MARKER_LIFE_MS, timer)
         if is_in_use := not (uow.user(awaited.user_id) or NOBODY).erased:
             updates.readmit(uow, awaited.user_id)
