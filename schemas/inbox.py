@@ -1,10 +1,19 @@
 """The in-app inbox, as its reader sees it."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
 
 from schemas.wire import Id
+
+Action = Literal["seen", "read", "unread", "archive", "unarchive"]
+
+
+class Actor(Struct):
+    id: str
+    name: str
+    data: dict[str, Any] | None
+    """The `data` of their latest event in this group. Nothing comes from their profile."""
 
 
 class FeedRow(Struct):
@@ -21,15 +30,34 @@ class FeedRow(Struct):
     data: dict[str, str] | None
     updated_at: str
     read: bool
+    seen: bool
+    archived: bool
+    category: str | None
+    brand: str | None
+    image: str | None
+    actors: list[Actor]
+    """The people whom a group names, newest first."""
+    position: int
+    """Rows are listed from the highest. News raises it, and a correction does not."""
+
+
+class Filter(Struct, frozen=True):
+    """Which rows to list. None takes any."""
+
+    category: str | None = None
+    brand: str | None = None
+    read: bool | None = None
+    archived: bool = False
 
 
 class Feed(Struct):
     items: list[FeedRow]
     unread: int
+    unseen: int
     next: str | None
 
 
-class MarkRead(Struct):
+class Selection(Struct):
     """A group's row answers to its own id, and to that of any of its updates."""
 
     ids: Annotated[list[Id], Meta(max_length=1000)] = field(default_factory=list)
@@ -37,8 +65,11 @@ class MarkRead(Struct):
     all: bool = False
 
 
-class Unread(Struct):
+class Counts(Struct):
+    """Of the whole inbox."""
+
     unread: int
+    unseen: int
 
 
 class Removed(Struct):

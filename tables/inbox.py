@@ -1,5 +1,6 @@
 """Inbox rows, and each user's list of them."""
 
+from schemas.deliveries import NotificationMeta
 from msgspec import field
 from xxhash import xxh3_64_intdigest
 
@@ -8,8 +9,12 @@ from schemas.ids import ID_ALPHABET
 from schemas.stored import Stored
 from tables.table import Table
 
+# A row's flags. The first two are kept in `Index.slots`, and the others in `Index.marks`.
 UNREAD, HIDDEN = 1, 2
 FLAG_BITS = 2
+SEEN, ARCHIVED = 4, 8
+WAS_READ = 16
+"""It has been read since its latest news, even if it is unread again."""
 # 25 of an id's 48 random bits. The rest tell one group's updates of one millisecond apart.
 ID_SUFFIX_LENGTH = 5
 
@@ -28,6 +33,10 @@ class Row(Stored):
     """JSON."""
     actors: dict[str, str] = field(default_factory=dict)
     data_by: str | None = None
+    about: NotificationMeta | None = None
+    """The notification that reading it is reported on: for a group, the first that is unread."""
+    actor_data: dict[str, bytes] | None = None
+    """For some of `actors`, the JSON `data` of their own event."""
 
 
 class Index(Stored):
@@ -37,6 +46,8 @@ class Index(Stored):
     last_place: int = 0
     classes: dict[int, Priority] | None = None
     """By slot, the class of each row that is not social. Format 1 has None here."""
+    marks: dict[int, int] | None = None
+    """By slot, the flags that `slots` has no room for."""
 
 
 INBOXES = Table("inboxes", Index)

@@ -1,5 +1,7 @@
 """The in-app inbox."""
 
+from collections.abc import Callable
+from agents.inbox.marks import Marking
 import asyncio
 from contextlib import suppress
 from time import monotonic
@@ -13,9 +15,9 @@ from agents.runtime.batch import Batch
 from agents.unit_of_work import UnitOfWork
 from app.http.peers import EVENT_STREAM, write_or_hang_up
 from app.http.routes import Call, Routes, Services, up_to
-from schemas.errors import OverQuota
+from schemas.errors import Invalid, OverQuota
 from schemas.ids import hash_of
-from schemas.inbox import Feed, MarkRead, Unread
+from schemas.inbox import Action, Counts, Feed, Filter, Selection
 from schemas.times import now_ms
 from schemas.wire import Decoder
 
@@ -25,6 +27,7 @@ MAX_PAGE = 200
 MAX_STREAMS_PER_USER = 50
 _INBOX = "/v1/users/{userId}/inbox"
 _NEWEST = 2**59
+_FILTERS = {"category": str, "brand": str, "read": bool, "archived": bool}
 # A reader that falls this far behind is cut off, and reloads when it reconnects.
 _MAX_UNSENT_EVENTS = 1000
 _KEEP_ALIVE_S = 10
@@ -34,7 +37,7 @@ _STREAM_HEADERS = {
     "X-Accel-Buffering": "no",
 }
 
-_decode_mark = Decoder(MarkRead, 512 * 1024).decode
+_decode_selection = Decoder(Selection, 512 * 1024).decode
 
 
 @routes.add(
@@ -43,23 +46,48 @@ _decode_mark = Decoder(MarkRead, 512 * 1024).decode
     "users",
     "read",
     reply=Feed,
-    query={"cursor": str, "limit": up_to(MAX_PAGE)},
+    query={"cursor": str, "limit": up_to(MAX_PAGE), **_FILTERS},
     for_users=True,
 )
 async def read_inbox(services: Services, call: Call) -> Feed:
-    """A page of rows, newest first. Pass `next` as `cursor` for older ones."""
+    """A page of rows, newest first. Pass `next` as `cursor` for older ones.
+
+    Archived rows are listed only with `archived=true`. The counts are of the whole inbox.
+    """
     before, limit = call.number("cursor", _NEWEST, _NEWEST), call.number("limit", 50, MAX_PAGE)
-    return _read(services, call["userId"], before, limit)
+    query = call.request.query
+    wanted = Filter(
+        query.get("category") or None,
+        query.get("brand") or None,
+        _flag(call, "read"),
+        bool(_flag(call, "archived")),
+    )
+    return _read(services, call["userId"], lambda inbox: inbox.page(before, limit, wanted))
 
 
-@routes.add("POST", f"{_INBOX}/read", "users", body=MarkRead, reply=Unread, for_users=True)
-async def mark_read(services: Services, call: Call) -> Unread:
-    """Mark some rows as read, by notification id or by collapse key, or all of them."""
-    wanted, user_id = _decode_mark(call.body), call["userId"]
-    router = services.agents.route
-    mark = user_id, None if wanted.all else {*wanted.ids, *wanted.collapse_keys}
-    (unread,) = await services.runtime.call_each(router, hash_of(user_id), router.mark_read, [mark])
-    return Unread(unread)
+def _add_action(action: Action, summary: str) -> None:
+    async def mark(services: Services, call: Call) -> Counts:
+        wanted, user_id, agents = _decode_selection(call.body), call["userId"], services.agents
+        names = None if wanted.all else {*wanted.ids, *wanted.collapse_keys}
+        (counts,) = await services.runtime.call_each(
+            agents.route,
+            hash_of(user_id),
+            agents.inbox_marks.apply,
+            [Marking(user_id, action, names)],
+        )
+        return counts
+
+    mark.__name__ = f"mark_{action}"
+    mark.__doc__ = f"{summary}\n\nName them by notification id or by collapse key, or take all."
+    path = f"{_INBOX}/{action}"
+    routes.add("POST", path, "users", body=Selection, reply=Counts, for_users=True)(mark)
+
+
+_add_action("seen", "Mark rows as seen, which leaves them unread.")
+_add_action("read", "Mark rows as read.")
+_add_action("unread", "Mark rows as unread, and take them out of the archive.")
+_add_action("archive", "Move rows to the archive, and mark them as read.")
+_add_action("unarchive", "Take rows out of the archive.")
 
 
 @routes.add(
@@ -74,7 +102,7 @@ async def mark_read(services: Services, call: Call) -> Unread:
     media_type=EVENT_STREAM,
 )
 async def stream_inbox(services: Services, call: Call) -> web.StreamResponse:
-    """Server-sent events: `upsert` with a row, `remove` with its id, and `unread` with the count.
+    """Server-sent events: `upsert` with a row, `remove` with its id, and `unread` with the counts.
 
     It starts with `unread`. It ends when the token expires or the user's partition moves, and
     replays nothing, so read the inbox again after each reconnection.
@@ -92,7 +120,7 @@ async def stream_inbox(services: Services, call: Call) -> web.StreamResponse:
                 b"event: %s\ndata: %s\n\n" % (kind.encode(), msgspec.json.encode(news))
             )
 
-    listen("unread", Unread(_read(services, user_id, _NEWEST, 1).unread))
+    listen("unread", _read(services, user_id, Inbox.counts))
     if streams.watchers(user_id) >= MAX_STREAMS_PER_USER:
         raise OverQuota(f"A user may have {MAX_STREAMS_PER_USER} streams open")
     session, response = runtime.session, web.StreamResponse(headers=_STREAM_HEADERS)
@@ -114,8 +142,15 @@ async def stream_inbox(services: Services, call: Call) -> web.StreamResponse:
     return response
 
 
-def _read(services: Services, user_id: str, before: int, limit: int) -> Feed:
-    def page(batch: Batch) -> Feed:
-        return Inbox(UnitOfWork(services.agents.dependencies, batch), user_id).page(before, limit)
+def _flag(call: Call, name: str) -> bool | None:
+    text = call.request.query.get(name, "").lower()
+    if text not in ("", "true", "false"):
+        raise Invalid("must be true or false", name)
+    return text == "true" if text else None
 
-    return services.runtime.read(services.agents.route, hash_of(user_id), page)
+
+def _read[R](services: Services, user_id: str, ask: Callable[[Inbox], R]) -> R:
+    def query(batch: Batch) -> R:
+        return ask(Inbox(UnitOfWork(services.agents.dependencies, batch), user_id))
+
+    return services.runtime.read(services.agents.route, hash_of(user_id), query)

@@ -24,7 +24,9 @@ def social(channels):
 
 
 def mark(world, *names):
-    return world.with_inbox("ana", lambda inbox: inbox.mark_read(set(names)))
+    """Marks the rows alone, with no status and no push for the badge."""
+    world.with_inbox("ana", lambda inbox: inbox.mark("read", set(names)))
+    return world.inbox("ana")["unread"]
 
 
 def texts(world):

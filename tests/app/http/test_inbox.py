@@ -10,6 +10,10 @@ def receipt(api, user, order):
     return send(api, user.request("receipt", channels=["inbox"], variables=variables))
 
 
+def counts(unread, unseen=None):
+    return {"unread": unread, "unseen": unread if unseen is None else unseen}
+
+
 def stream_path(api, user, query=""):
     return f"{user.path}/inbox/stream?token={api.post(f'{user.path}/token{query}')['token']}"
 
@@ -22,34 +26,53 @@ def test_rows_are_paged_and_marked_as_read(api, user):
     assert [row["notification_id"] for row in first["items"] + second["items"]] == ids[::-1]
     assert (first["unread"], second["next"]) == (3, None)
 
-    assert own.post(f"{user.path}/inbox/read", {"ids": [ids[1], "unknown"]}) == {"unread": 2}
+    assert own.post(f"{user.path}/inbox/read", {"ids": [ids[1], "unknown"]}) == counts(2)
     assert [row["read"] for row in own.get(f"{user.path}/inbox")["items"]] == [False, True, False]
-    assert own.post(f"{user.path}/inbox/read", {"all": True}) == {"unread": 0}
+    assert own.post(f"{user.path}/inbox/read", {"all": True}) == counts(0)
     assert fault(own.ask("POST", f"{user.path}/inbox/read", {"ids": "all"})) == (400, "ids")
+
+
+def test_states_are_set_and_filtered_by(api, user):
+    ids = [receipt(api, user, f"A-{number}") for number in range(4)]
+    own, path = api.using(api.post(f"{user.path}/token")["token"]), f"{user.path}/inbox"
+
+    def listed(query):
+        return [row["notification_id"] for row in own.get(f"{path}?{query}")["items"]]
+
+    assert own.post(f"{path}/seen", {"all": True}) == counts(4, 0)
+    assert own.post(f"{path}/archive", {"ids": ids[:2]}) == counts(2, 0)
+    assert own.post(f"{path}/unarchive", {"ids": ids[1:2]}) == counts(2, 0)
+    assert (listed("archived=true"), listed("read=true")) == (ids[:1], ids[1:2])
+    assert own.post(f"{path}/unread", {"ids": ids[:1]}) == counts(3, 0)
+    cursor = own.get(f"{path}?read=false&limit=2")["next"]
+    assert listed(f"read=false&cursor={cursor}&category=&brand=&archived=") == ids[:1]
+    assert listed("category=other") == []
+    assert fault(own.ask("GET", f"{path}?read=maybe")) == (400, "read")
+    assert api.get(f"/v1/notifications/{ids[0]}")["status"] == "read"
 
 
 def test_a_row_is_marked_as_read_by_its_collapse_key(api, user):
     api.post("/v1/events/engagement", user.like("Ana"))
     (row,) = until(lambda: api.get(f"{user.path}/inbox")["items"])
     body = {"collapse_keys": [row["collapse_key"]]}
-    assert api.post(f"{user.path}/inbox/read", body) == {"unread": 0}
+    assert api.post(f"{user.path}/inbox/read", body) == counts(0)
 
 
 def test_the_stream_tells_of_each_change(api, user):
     with stream(api, stream_path(api, user), {"Origin": ORIGIN}) as (response, events):
         assert response.headers["Content-Type"] == "text/event-stream"
         assert response.headers.get_all("Access-Control-Allow-Origin") == [ORIGIN]
-        assert next(events) == ("unread", {"unread": 0})
+        assert next(events) == ("unread", counts(0))
 
         api.post("/v1/events/engagement", user.like("Ana"))
         kind, row = next(events)
         assert (kind, row["rendered_text"]) == ("upsert", "Ana liked your post")
-        assert next(events) == ("unread", {"unread": 1})
+        assert next(events) == ("unread", counts(1))
 
         api.post("/v1/events/engagement", user.like("Ana", action="delete_entity"))
         kind, removed = next(events)
         assert (kind, removed["notification_id"]) == ("remove", row["notification_id"])
-        assert next(events) == ("unread", {"unread": 0})
+        assert next(events) == ("unread", counts(0))
 
         api.delete(user.path)
         assert list(events) == []
