@@ -1,10 +1,10 @@
 """Inbox rows, and each user's list of them."""
 
-from schemas.deliveries import NotificationMeta
 from msgspec import field
 from xxhash import xxh3_64_intdigest
 
 from schemas.content import Content, Priority
+from schemas.deliveries import NotificationMeta
 from schemas.ids import ID_ALPHABET
 from schemas.stored import Stored
 from tables.table import Table

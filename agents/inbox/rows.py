@@ -167,7 +167,8 @@ class Inbox:
         for some in batched(slots, at_once, strict=False):
             for row in self._load(list(some)):
                 about = about_of(row, self._uow.controls)
-                if wanted.category in (None, about.category) and wanted.brand in (None, about.brand):
+                is_of_category = wanted.category in (None, about.category)
+                if is_of_category and wanted.brand in (None, about.brand):
                     yield row
 
     def _flags(self, slot: int) -> int:

@@ -1,14 +1,14 @@
 """The in-app inbox."""
 
-from collections.abc import Callable
-from agents.inbox.marks import Marking
 import asyncio
+from collections.abc import Callable
 from contextlib import suppress
 from time import monotonic
 
 import msgspec
 from aiohttp import web
 
+from agents.inbox.marks import Marking
 from agents.inbox.rows import Inbox
 from agents.inbox.streams import Kind
 from agents.runtime.batch import Batch

@@ -42,24 +42,24 @@ def badges(world):
 def test_a_row_is_seen_then_read_then_archived(world):
     first, second = world.send("receipt"), world.send("receipt")
     assert counts(world) == (2, 2)
-    world.mark("ana", "seen", first)
+    world.mark_inbox("ana", "seen", first)
     assert [(row["seen"], row["read"]) for row in rows(world)] == [(False, False), (True, False)]
     assert counts(world) == (2, 1)
-    world.mark("ana", "read", second)
+    world.mark_inbox("ana", "read", second)
     assert (counts(world), rows(world)[0]["seen"]) == ((1, 0), True)
-    world.mark("ana", "archive", first)
+    world.mark_inbox("ana", "archive", first)
     assert (counts(world), ids(world), ids(world, archived=True)) == ((0, 0), [second], [first])
 
-    world.mark("ana", "unread")
+    world.mark_inbox("ana", "unread")
     assert (counts(world), ids(world)) == ((1, 0), [second])
-    world.mark("ana", "unarchive")
+    world.mark_inbox("ana", "unarchive")
     assert (counts(world), ids(world)) == ((1, 0), [second, first])
 
 
 def test_news_brings_an_archived_row_back_and_a_correction_does_not(world):
     like(world, "ben", "cy")
     world.advance("15m")
-    world.mark("ana", "archive", KEY)
+    world.mark_inbox("ana", "archive", KEY)
     like(world, "cy", action="remove")
     world.advance("15m")
     assert (rows(world), rows(world, archived=True)[0]["params"]["count"]) == ([], 1)
@@ -71,7 +71,7 @@ def test_news_brings_an_archived_row_back_and_a_correction_does_not(world):
 def test_filters_combine(world):
     receipt, sale, read = world.send("receipt"), world.send("sale"), world.send("receipt")
     like(world, "ben")
-    world.mark("ana", "read", read)
+    world.mark_inbox("ana", "read", read)
     assert [row["category"] for row in rows(world)] == ["like", "orders", "offers", "orders"]
     assert ids(world, category="offers") == [sale]
     assert ids(world, category="orders", read=False) == [receipt]
@@ -82,7 +82,7 @@ def test_filters_combine(world):
 def test_reading_is_reported_once(world):
     sent = world.send("receipt", campaignId="spring")
     for action in ("seen", "read", "read", "unread", "archive"):
-        world.mark("ana", action, sent)
+        world.mark_inbox("ana", action, sent)
     (event,) = world.statuses(status="read")
     wanted = {"notificationId": sent, "channel": "inbox", "campaignId": "spring"}
     assert wanted.items() <= event.items()
@@ -94,7 +94,7 @@ def test_reading_a_group_is_reported_on_the_update_that_alerted(world):
         for actor in actors:
             like(world, actor)
             world.advance("15m")
-        world.mark("ana", "read")
+        world.mark_inbox("ana", "read")
     alerts = [push.notification_id for push in world.push.accepted if not push.silent]
     assert [event["notificationId"] for event in world.statuses(status="read")] == alerts
     assert len(alerts) == 2
@@ -107,15 +107,15 @@ def test_listeners_hear_of_rows_as_they_are_first_read(world):
     sent = world.send("receipt")
     was_read = []
     for action in ("seen", "read", "unread", "read"):
-        world.mark("ana", action)
+        world.mark_inbox("ana", action)
         was_read.append(world.with_inbox("ana", lambda inbox: inbox.was_read(sent)))
     assert (heard, was_read) == ([("ana", [sent])], [False, True, True, True])
 
 
 def test_the_badge_ends_true_within_the_limit_on_silent_pushes(world):
     for sent in [world.send("receipt") for _ in range(10)]:
-        world.mark("ana", "seen", sent)
-        world.mark("ana", "read", sent)
+        world.mark_inbox("ana", "seen", sent)
+        world.mark_inbox("ana", "read", sent)
         world.advance("1m")
     world.advance("49m")
     assert badges(world) == [9, 8, 7]
@@ -129,7 +129,7 @@ def test_a_user_who_takes_no_pushes_gets_no_status_for_a_badge(world):
     world.update("ben", email="ben@example.com")
     for user_id in ("ana", "ben"):
         world.send("receipt", user_id)
-        world.mark(user_id, "read")
+        world.mark_inbox(user_id, "read")
     assert [event["status"] for event in world.statuses()] == ["delivered", "read"] * 2
 
 
@@ -175,7 +175,7 @@ def test_rows_of_format_1_keep_their_meaning(world):
     states = [(row["category"], row["seen"], row["read"]) for row in rows(world)]
     assert states == [("like", False, False), ("offers", False, False), ("orders", True, True)]
     for action in ("unread", "read"):
-        world.mark("ana", action)
+        world.mark_inbox("ana", action)
     assert {event["category"] for event in world.statuses(status="read")} == {"like", "offers"}
 
 
@@ -191,7 +191,9 @@ def test_the_counts_agree_with_the_rows_whatever_is_done(seed):
             world.send("receipt")
             world.advance("15m")
         else:
-            world.mark("ana", action, *chance.sample(known, min(len(known), chance.randrange(3))))
+            world.mark_inbox(
+                "ana", action, *chance.sample(known, min(len(known), chance.randrange(3)))
+            )
         listed = rows(world)
         assert counts(world) == tuple(sum(not r[each] for r in listed) for each in ("read", "seen"))
         assert all(row["read"] for row in rows(world, archived=True))
