@@ -25,6 +25,7 @@ from agents.delivery.receipts import Receipts
 from agents.delivery.replay import Replays
 from agents.delivery.sender import Sender
 from agents.guards import Guards
+from agents.inbox.marks import InboxMarks
 from agents.providers.base import Provider
 from agents.routing.agent import Router
 from agents.routing.quotas import Quotas
@@ -101,6 +102,7 @@ class Topology:
         bulk_waits_for = (self.receipts,)
         self.route = Router(dependencies, "transactional")
         self.marketing_route = Router(dependencies, "marketing", bulk_waits_for)
+        self.inbox_marks = InboxMarks(dependencies)
         senders = [
             Sender(dependencies, channel, each, () if each == "transactional" else bulk_waits_for)
             for channel in provider_channels()

@@ -147,6 +147,8 @@ class Aggregated(Struct, gc=False):
     """The actor whose event gave `params.data`."""
     late: bool | UnsetType = UNSET
     """Present if its events reached Kafka longer ago than the deadline. It then alerts nobody."""
+    actor_data: dict[str, Raw] | UnsetType = UNSET
+    """By id, the `data` of the latest event of each of `actors` who has any."""
 
 
 class Window(Struct):

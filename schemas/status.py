@@ -9,7 +9,7 @@ from schemas.content import ChannelName, Priority
 
 Status = Literal[
     "queued", "deferred",
-    "sent", "delivered",
+    "sent", "delivered", "read",
     "failed", "bounced", "suppressed", "rejected", "expired", "cancelled", "unknown",
     "erasing", "erased",
 ]  # fmt: skip
@@ -20,6 +20,8 @@ IN_PROGRESS: frozenset[Status] = frozenset({"queued", "deferred"})
 Why = Literal[
     # queued, sent, delivered
     "accepted", "routed", "replayed", "falling_back", "accepted_by_provider", "receipt", "in_inbox",
+    # read
+    "marked_read",
     # deferred
     "scheduled", "quiet_hours", "legal_hours", "digest", "paused", "campaign_rate",
     "provider_unavailable", "provider_error", "throttled", "bad_credentials", "in_doubt",

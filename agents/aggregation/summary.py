@@ -4,7 +4,7 @@ from collections.abc import Container, Iterator
 from itertools import chain, islice
 from typing import Protocol
 
-from msgspec import Raw
+from msgspec import UNSET, Raw
 
 from agents.aggregation.windows import RECENT_ACTORS
 from agents.templates.characters import display_name
@@ -30,6 +30,7 @@ def notification(
     data, data_by = group.data, group.data_by
     if group.people_have_data and (not data_by or (erased and erasure_marker(data_by) in erased)):
         data, data_by = _other_data(group, members, erased)
+    actor_data = _actor_data(group, actors, members, erased) if group.people_have_data else UNSET
     params = Params(
         group.count,
         group.count - 1 if group.count else 0,
@@ -50,6 +51,7 @@ def notification(
         params,
         actors,
         data_by,
+        actor_data=actor_data,
     )
 
 
@@ -65,6 +67,17 @@ def window(group: Group, members: Members) -> Window:
         first_event_delivered=group.highest_emitted > 0,
         last_batch_sent_at=rfc3339(group.last_batch_ms) if group.last_batch_ms else None,
     )
+
+
+def _actor_data(
+    group: Group, actors: dict[str, str], members: Members, erased: Container[int]
+) -> dict[str, Raw]:
+    people = (
+        (actor_id, members.find(group, actor_id))
+        for actor_id in actors
+        if erasure_marker(actor_id) not in erased
+    )
+    return {actor_id: Raw(person.data) for actor_id, person in people if person and person.data}
 
 
 def _other_data(
@@ -107,6 +120,6 @@ def _names(group: Group, members: Members) -> tuple[str | None, list[str], dict[
     earliest = list(islice(counted, 1 if len(latest) == wanted else 2 * RECENT_ACTORS))
     stand_ins = [each for each in reversed(earliest) if each[0] not in latest]
     latest.update(stand_ins[: wanted - len(latest)])
-    shown = {actor_id: name for actor_id, name in (*earliest[:1], *latest.items()) if name}
+    shown = {actor_id: name for actor_id, name in (*latest.items(), *earliest[:1]) if name}
     first = earliest[0][1] if earliest else None
     return first or None, list(filter(None, latest.values())), shown

@@ -125,6 +125,8 @@ def _message(uow: UnitOfWork, delivery: Delivery, user: User, until_ms: int) -> 
             message.content = dispatch.render_again(uow, delivery, delivery.render_args)
         elif delivery.collapse_key and not _fill_from_row(uow, delivery, user, message):
             return None
+        elif delivery.silent and not delivery.collapse_key:  # It only updates the badge.
+            message.badge = Inbox(uow, about.user_id).unread
     except TemplateUnreadable:
         defer_briefly(uow, delivery, "template_unreadable")
     except RenderError as error:

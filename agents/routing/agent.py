@@ -5,7 +5,6 @@ from random import random
 from typing import Any
 
 from agents.delivery import letters, lifecycle, retry
-from agents.inbox.rows import Inbox
 from agents.routing import admission, digests, fallback
 from agents.routing.admission import Refusal, Verdict
 from agents.routing.notification import Notification, close, defer, end, read_request, reopen
@@ -116,11 +115,6 @@ class Router(DeliveryAgent[Request]):
             for _, delivery in batch.scan(DELIVERIES, key):
                 if delivery.state == "waiting":
                     lifecycle.end(uow, delivery, "cancelled", "cancelled_by_caller")
-
-    def mark_read(self, batch: Batch, marks: Sequence[tuple[str, set[str] | None]]) -> list[int]:
-        """For each user, mark these inbox rows, or all, and say how many are still unread."""
-        with UnitOfWork(self.dependencies, batch) as uow:
-            return [Inbox(uow, user_id).mark_read(names) for user_id, names in marks]
 
     def on_invalid(self, batch: Batch, raw: bytes, error: Invalid) -> bytes:
         request, without_variables = salvage(raw)

@@ -86,7 +86,7 @@ def _to_inbox(uow: UnitOfWork, delivery: Delivery, template_id: str, content: Co
         uow.report_delivery(delivery, "suppressed", "frequency_cap")
         return False
     about = delivery.about
-    row = Row(about.id, about.user_id, template_id, content, uow.now_ms)
+    row = Row(about.id, about.user_id, template_id, content, uow.now_ms, about=about)
     rows.Inbox(uow, about.user_id).show(row, unread=True, priority=about.priority)
     uow.report_delivery(delivery, "delivered", "in_inbox")
     note_reached(uow, delivery)

@@ -98,7 +98,10 @@ class Social(DeliveryAgent[Aggregated]):
             output.collapse_key,
             output.version,
             output.version if show.is_alert else old.alerted_version if old else 0,
+            about=about,
         )
+        if output.actor_data:
+            row.actor_data = {actor: bytes(data) for actor, data in output.actor_data.items()}
         use_built_in = social_rules.may_use_built_in(output, old)
         try:
             render_row(uow, row, params, output.actors, output.data_by, user, use_built_in)

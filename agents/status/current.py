@@ -4,7 +4,7 @@ from schemas.deliveries import EVENTS_PER_RUN
 from schemas.status import IN_PROGRESS, ChannelStatus, NotificationStatus, Status, StatusEvent
 
 _PRECEDENCE: list[Status] = [
-    "queued", "deferred", "delivered", "sent", "unknown",
+    "queued", "deferred", "read", "delivered", "sent", "unknown",
     "failed", "bounced", "expired", "cancelled", "rejected", "suppressed",
 ]  # fmt: skip
 _ERRORS = {"provider_error", "throttled", "bad_credentials", "in_doubt"}

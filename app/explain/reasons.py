@@ -46,6 +46,7 @@ MEANINGS: dict[Why, Meaning] = {
     ),
     "receipt": Meaning("The provider confirmed that it was delivered."),
     "in_inbox": Meaning("It is in the user's in-app inbox."),
+    "marked_read": Meaning("The user has read it."),
     "scheduled": Meaning(
         "The sender scheduled it for later.", "`DELETE /v1/notifications/ID` cancels it."
     ),
@@ -192,6 +193,10 @@ _AS_ENDINGS: dict[tuple[Status, Why], Meaning] = {
     ("unknown", "in_doubt"): Meaning(
         "The provider never answered, so it may or may not have arrived. It was not repeated.",
         f"The provider's own log can tell. If it is not there, {_REPLAY}.",
+    ),
+    ("deferred", "silent_limit"): Meaning(
+        "It only updates the app's badge, and waits because the user has had three silent pushes "
+        "within the hour."
     ),
     ("suppressed", "quiet_hours"): Meaning(
         "The user's quiet hours leave no time at which it may be sent.", _ONLY_THEY

@@ -22,6 +22,7 @@ import msgspec
 from agents.controls import order_records, template_records
 from agents.delivery.outcomes import receipt_for
 from agents.documents import KINDS, deletion_records
+from agents.inbox.marks import Marking
 from agents.inbox.rows import Inbox
 from agents.providers.base import Provider
 from agents.routing.admission import Refusal
@@ -37,6 +38,7 @@ from schemas import topics
 from schemas.addresses import fingerprint
 from schemas.controls import Order
 from schemas.ids import hash_in_id, hash_in_key, hash_of
+from schemas.inbox import Filter
 from schemas.messages import AddressChange, Replay
 from schemas.requests import decode_request
 from schemas.settings import Settings
@@ -299,8 +301,15 @@ class World:
             hash_of(user_id), lambda b: use(Inbox(UnitOfWork(dependencies, b), user_id))
         )
 
-    def inbox(self, user_id="owner"):
-        return msgspec.to_builtins(self.with_inbox(user_id, lambda inbox: inbox.page(None, 1000)))
+    def inbox(self, user_id="owner", **filters):
+        page = self.with_inbox(user_id, lambda inbox: inbox.page(None, 1000, Filter(**filters)))
+        return msgspec.to_builtins(page)
+
+    def mark_inbox(self, user_id, action, *names):
+        """As by `POST …/inbox/ACTION`. With no names it takes all. Returns the counts."""
+        markings = [Marking(user_id, action, set(names) or None)]
+        apply = partial(self.agents.inbox_marks.apply, markings=markings)
+        return self.simulator.call(hash_of(user_id), apply)[0]
 
     def _control(self, records):
         for key, value in records:

@@ -25,7 +25,7 @@ def loudness(world):
 
 
 def read_all(world):
-    world.with_inbox("owner", lambda inbox: inbox.mark_read(None))
+    world.with_inbox("owner", lambda inbox: inbox.mark("read", None))
 
 
 def test_five_likes_are_one_row_one_alert_and_one_silent_update(world):
@@ -95,7 +95,7 @@ def test_a_correction_is_silent_and_leaves_the_row_read_and_in_its_place(world):
 def test_a_withdrawal_removes_the_row_and_clears_the_badge(world):
     world.engage("ana")
     world.engage("owner", action="delete_entity")
-    assert world.inbox() == {"items": [], "unread": 0, "next": None}
+    assert world.inbox() == {"items": [], "unread": 0, "unseen": 0, "next": None}
     last = world.push.accepted[-1]
     assert (last.silent, last.badge, last.content.body) == (True, 0, "")
 
@@ -203,7 +203,7 @@ def test_a_stream_hears_each_change_to_its_own_inbox(world):
         world.engage("ana", target_user_id="other", entity_id="post_2")
         row_id = world.inbox()["items"][0]["notification_id"]
         for _ in range(2):
-            world.with_inbox("owner", lambda inbox: inbox.mark_read({row_id, "unknown"}))
+            world.with_inbox("owner", lambda inbox: inbox.mark("read", {row_id, "unknown"}))
         world.engage("owner", action="delete_entity")
     assert [kind for kind, _ in heard[::2]] == ["upsert", "upsert", "remove"]
     assert [news.unread for _, news in heard[1::2]] == [1, 0, 0]

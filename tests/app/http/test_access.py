@@ -1,10 +1,12 @@
 import re
 import time
+from typing import get_args
 
 from agents.users import tokens
 from app.http.api import all_routes
 from app.http.peers import FORWARDED
 from app.settings import load_settings
+from schemas.inbox import Action
 from tests.app.http.site import KEYS, SCOPES, SECRET, fault, send, stream
 
 # Any other route must ask for a key, and must say so here if a scope below `admin` opens it.
@@ -31,7 +33,7 @@ WRITES = {
         "POST /v1/users/{userId}/devices",
         "DELETE /v1/users/{userId}/devices/{token}",
         "POST /v1/users/{userId}/token",
-        "POST /v1/users/{userId}/inbox/read",
+        *(f"POST /v1/users/{{userId}}/inbox/{action}" for action in get_args(Action)),
     },
     "read": {"POST /v1/controls/refresh"},
 }
