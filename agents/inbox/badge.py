@@ -21,7 +21,7 @@ def update_badge(uow: UnitOfWork, user_id: str) -> None:
     about = NotificationMeta(new_id(now_ms, hash_of(user_id)), user_id, now_ms, priority="social")
     deliveries, why = deliveries_for(about, user, PUSH, None, 0, False)
     routes = uow.dependencies.provider_router.routes
-    deliveries = [each for each in deliveries if routes(each.channel, each.platform, each.country)]
+    deliveries = [each for each in deliveries if routes(each)]
     if why or not deliveries or consent.opt_out(user, about):
         return
     counters, due_ms = uow.counters(user_id), now_ms
