@@ -4,7 +4,7 @@ import logging
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 
-from agents.channels import provider_channels
+from agents.channels import channels_with_senders
 from agents.providers.base import Provider
 from agents.providers.registry import build_provider
 from agents.providers.sandbox import Sandbox, SandboxProvider
@@ -32,7 +32,7 @@ async def open_providers(
                 raise BelfryError(f"Setting {error.within(f'providers.{name}')}") from None
             cleanup.push_async_callback(providers[name].close)
         served = {provider.channel for provider in providers.values()}
-        for channel in provider_channels():
+        for channel in channels_with_senders():
             if channel.name not in served:
                 if sandbox:
                     providers[f"sandbox-{channel.name}"] = SandboxProvider(channel.name, sandbox)

@@ -18,6 +18,8 @@ TopicArn = Annotated[str, Meta(pattern=r"^arn:[a-z-]+:sns:[a-z0-9-]+:\d+:[\w-]+\
 
 
 class CommonSettings(Struct, frozen=True, kw_only=True, tag_field="kind"):
+    """Each kind of provider has a subclass, whose `tag` is the kind."""
+
     channel: ClassVar[ChannelName]
 
     base_url: Url | None = None
@@ -29,6 +31,10 @@ class CommonSettings(Struct, frozen=True, kw_only=True, tag_field="kind"):
     def __post_init__(self) -> None:
         # A name that comes from an environment variable arrives in lower case.
         force_setattr(self, "prices", {code.upper(): cost for code, cost in self.prices.items()})
+
+    @property
+    def kind(self) -> str:
+        return str(self.__struct_config__.tag)
 
 
 class ApnsSettings(CommonSettings, frozen=True, kw_only=True, tag="apns"):
@@ -94,8 +100,3 @@ class SmtpSettings(CommonSettings, frozen=True, kw_only=True, tag="smtp"):
     connections: Annotated[int, Meta(ge=1)] = 10
     # Servers scan a message before they answer, and giving up then leaves it in doubt.
     timeout: Duration = Duration(60 * SECOND_MS)
-
-
-ProviderSettings = (
-    ApnsSettings | FcmSettings | TwilioSettings | SnsSettings | SesSettings | SmtpSettings
-)

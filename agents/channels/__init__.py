@@ -5,6 +5,7 @@ senders, a section in templates, a preference and a place in the JSON Schemas. C
 a channel what it needs to know, and never tests its name.
 """
 
+from collections.abc import Collection
 from functools import cache
 from importlib import import_module
 
@@ -17,6 +18,7 @@ __all__ = [
     "Channel",
     "all_channels",
     "channel_topics",
+    "channels_with_senders",
     "get_channel",
     "provider_channels",
     "queue_of",
@@ -36,6 +38,11 @@ def provider_channels() -> list[Channel]:
     return [channel for channel in all_channels() if channel.needs_provider]
 
 
+def channels_with_senders(configured: Collection[ChannelName] = ()) -> list[Channel]:
+    """Those that every deployment has topics for, and the optional ones that are `configured`."""
+    return [each for each in provider_channels() if not each.is_optional or each.name in configured]
+
+
 @cache
 def get_channel(name: ChannelName) -> Channel:
     """Raises `KeyError` for a name that is no channel's."""
@@ -43,7 +50,8 @@ def get_channel(name: ChannelName) -> Channel:
 
 
 def channel_topics() -> list[Topic]:
-    return [topic for channel in all_channels() for topic in channel.topics.values()]
+    """Those that every deployment has. An optional channel's come with its senders."""
+    return [topic for channel in channels_with_senders() for topic in channel.topics.values()]
 
 
 def queue_of(delivery: Delivery) -> Topic:

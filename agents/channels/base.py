@@ -43,6 +43,8 @@ class Channel(ABC):
     """Its place wherever channels are listed."""
     needs_provider = True
     """Otherwise Belfry shows the message itself, as a row of the inbox."""
+    is_optional = False
+    """Whether it has topics and senders only where the settings name it, or a provider for it."""
     collapses = False
     """Whether a message can replace an earlier one silently, so that a group's count stays true."""
 

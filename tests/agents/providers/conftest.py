@@ -5,8 +5,7 @@ import socket
 import msgspec
 import pytest
 
-from agents.providers.registry import build_provider
-from schemas.providers import ProviderSettings
+from agents.providers.registry import build_provider, settings_type
 from schemas.secret import Secret
 from schemas.times import Duration
 from tests.support.fakes import FakeApns, FakeFcm, FakeSmtp, FakeTwilio
@@ -54,7 +53,9 @@ async def connect():
     built = []
 
     def build(section, webhook_url=WEBHOOK_URL, **changes):
-        settings = msgspec.convert(section | changes, ProviderSettings, dec_hook=_custom)
+        settings = msgspec.convert(
+            section | changes, settings_type(section["kind"]), dec_hook=_custom
+        )
         built.append(build_provider(settings, webhook_url))
         return built[-1]
 
