@@ -100,3 +100,55 @@ class SmtpSettings(CommonSettings, frozen=True, kw_only=True, tag="smtp"):
     connections: Annotated[int, Meta(ge=1)] = 10
     # Servers scan a message before they answer, and giving up then leaves it in doubt.
     timeout: Duration = Duration(60 * SECOND_MS)
+
+
+class SendgridSettings(CommonSettings, frozen=True, kw_only=True, tag="sendgrid"):
+    channel: ClassVar[ChannelName] = "email"
+
+    api_key: Secret
+    sender: Line
+    webhook_key: Line | None = None
+    """The public key that verifies its event webhook."""
+
+
+class PostmarkSettings(CommonSettings, frozen=True, kw_only=True, tag="postmark"):
+    channel: ClassVar[ChannelName] = "email"
+
+    server_token: Secret
+    sender: Line
+    stream: Word = "outbound"
+    marketing_stream: Word = "broadcast"
+    webhook_secret: Secret | None = None
+    """The password of its webhooks' basic authentication."""
+
+
+class EndpointSettings(CommonSettings, frozen=True, kw_only=True):
+    """For a provider that calls each user's own URL."""
+
+    allow_private: bool = False
+    """Whether that may lead to a private, loopback or link-local address."""
+
+
+class WebhookSettings(EndpointSettings, frozen=True, kw_only=True, tag="webhook"):
+    channel: ClassVar[ChannelName] = "webhook"
+
+    timeout: Duration = Duration(15 * SECOND_MS)  # The least that Standard Webhooks advises.
+
+
+class SlackSettings(EndpointSettings, frozen=True, kw_only=True, tag="slack"):
+    channel: ClassVar[ChannelName] = "chat"
+
+
+class TeamsSettings(EndpointSettings, frozen=True, kw_only=True, tag="teams"):
+    channel: ClassVar[ChannelName] = "chat"
+
+
+class WebpushSettings(EndpointSettings, frozen=True, kw_only=True, tag="webpush"):
+    channel: ClassVar[ChannelName] = "push"
+
+    subject: Annotated[str, Meta(pattern=r"^(mailto:|https://)\S+\Z")]
+    """Where a push service can reach you."""
+    private_key: Secret | None = None
+    """The VAPID key, in base64url."""
+    key_file: Line | None = None
+    """In place of `private_key`, a PEM file."""

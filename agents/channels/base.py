@@ -9,8 +9,10 @@ import msgspec
 from agents.routing.hours import Rule
 from schemas.content import ChannelName, Content, Platform, Priority
 from schemas.deliveries import Delivery
+from schemas.endpoints import PushKeys, endpoint_id
 from schemas.moves import by_posted_hash
 from schemas.requests import Recipient
+from schemas.secret import Secret
 from schemas.settings import DeliverySettings
 from schemas.topics import Topic, internal
 from tables.users import User
@@ -30,6 +32,14 @@ class Destination(msgspec.Struct, gc=False):
     """Where its owner may be, if no profile says."""
     provider: str | None = None
     """The only provider that may be given it."""
+
+
+class Target(msgspec.Struct, gc=False):
+    """A URL to call, with what signs or encrypts the call. It is read from the user just before."""
+
+    url: str
+    secret: Secret | None = None
+    keys: PushKeys | None = None
 
 
 class Channel(ABC):
@@ -64,12 +74,13 @@ class Channel(ABC):
 
     # Addresses.
 
-    dead_address: Literal["suppress", "remove_device"] = "suppress"
+    dead_address: Literal["suppress", "remove_device", "remove_endpoint"] = "suppress"
     """What follows when a provider says that nothing can reach an address.
 
     - `suppress`: the delivery has `bounced`, and the address is suppressed for all who hold it.
     - `remove_device`: the delivery has `failed`, and its device is taken from the user's profile,
       once each provider that could own it has said so.
+    - `remove_endpoint`: the same, for an endpoint.
     """
     follows_address_changes = True
     """Whether a delivery whose address has left the profile goes to the new one, or else ends."""
@@ -105,6 +116,14 @@ class Channel(ABC):
                 return True
         return False
 
+    def calls_endpoints(self, platform: Platform | None) -> bool:
+        """Whether a provider for this platform calls users' own URLs, and so needs `target`."""
+        return False
+
+    def target(self, user: User, address: str) -> Target:
+        """For an address that the user `holds`."""
+        raise NotImplementedError
+
     def size(self, content: Content) -> int:
         """By default as JSON, since that is how it travels: a line break takes two bytes."""
         return len(_encode(content))
@@ -122,3 +141,22 @@ class Channel(ABC):
     ) -> Rule | None:
         """When the law allows marketing to someone in these zones. None is at any time."""
         return None
+
+
+class EndpointChannel(Channel):
+    """Goes to the user's endpoints. A delivery holds only an endpoint's id, as a URL is secret."""
+
+    is_optional = True
+    dead_address = "remove_endpoint"
+    follows_address_changes = False
+
+    def destinations(self, user: User) -> list[Destination]:
+        own = (each for each in user.endpoints if each.channel == self.name)
+        return [Destination(endpoint_id(each.url), provider=each.provider) for each in own]
+
+    def calls_endpoints(self, platform: Platform | None) -> bool:
+        return True
+
+    def target(self, user: User, address: str) -> Target:
+        found = next(each for each in user.endpoints if endpoint_id(each.url) == address)
+        return Target(found.url, Secret(found.secret) if found.secret else None)

@@ -2,9 +2,9 @@
 
 import re
 
-from agents.channels.base import Channel, Destination
+from agents.channels.base import Channel, Destination, Target
 from agents.users import devices
-from schemas.content import Content
+from schemas.content import Content, Platform
 from tables.users import User
 
 # APNs or FCM would refuse the push.
@@ -32,6 +32,12 @@ class PushChannel(Channel):
             if devices.has_token(device, address):
                 return True
         return False
+
+    def calls_endpoints(self, platform: Platform | None) -> bool:
+        return platform == "web"
+
+    def target(self, user: User, address: str) -> Target:
+        return Target(address, keys=next(d.keys for d in user.devices if d.token == address))
 
     def describe_size(self, content: Content) -> str:
         return f"{self.size(content):,} of {self.max_size:,} bytes"

@@ -3,6 +3,7 @@
 A topic is one line, so a large campaign in it would hold up a small one, and a slow provider a
 fast one. A sender therefore moves what it cannot send to a line for its route and its campaign,
 or else its template. Waiting there costs nothing: only the head of each line is ever looked at.
+What waits for one user's endpoint, or for its host, has a line of its own.
 
 Invariant: a line's `size` is the number of keys in its queue. A key is stale, and is skipped, once
 its delivery has left the state `waiting`, as by expiring or being cancelled.
@@ -10,6 +11,7 @@ its delivery has left the state `waiting`, as by expiring or being cancelled.
 
 from collections import defaultdict
 
+from agents.delivery.endpoint_limits import Place
 from agents.runtime.batch import Batch
 from schemas.deliveries import Delivery
 from schemas.ids import id_key
@@ -19,6 +21,7 @@ from tables.timers import Timers
 
 MAX_LINES = 64
 """On one partition. Further campaigns share one line for each route."""
+MAX_LINES_WITH_ENDPOINTS = 256
 _STALE_AT_ONCE = 2000
 
 
@@ -32,13 +35,19 @@ class Backlog:
         self._added = defaultdict[str, list[bytes]](list)
         self._is_changed = False
 
-    def has_line_for(self, delivery: Delivery, route: list[str]) -> bool:
-        return self._name(delivery, route) in self.lines
+    def has_line_for(
+        self, delivery: Delivery, route: list[str], place: Place | None = None
+    ) -> bool:
+        return self._name(delivery, route, place) in self.lines
 
-    def add(self, delivery: Delivery, route: list[str]) -> None:
-        if (name := self._name(delivery, route)) not in self.lines:
+    def add(self, delivery: Delivery, route: list[str], place: Place | None = None) -> bool:
+        """False if it needs a line for this `place`, and there are too many."""
+        if (name := self._name(delivery, route, place)) not in self.lines:
+            if place and len(self.lines) >= MAX_LINES_WITH_ENDPOINTS:
+                return False
             self.lines[name] = Line(route, self._batch.now_ms)
         self._added[name].append(id_key(delivery.id))
+        return True
 
     def take(self, name: str, most: int) -> dict[bytes, Delivery]:
         """Remove up to `most` from the head of a line, with the stale keys among them."""
@@ -74,10 +83,17 @@ class Backlog:
         elif self._added or self._is_changed:
             batch.put(BACKLOGS, self._key, Lines(self.lines))
 
-    def _name(self, delivery: Delivery, route: list[str]) -> str:
+    def _name(self, delivery: Delivery, route: list[str], place: Place | None) -> str:
         shared = ",".join(route)
+        if place:
+            return f"@{place.endpoint}@{place.host}@{shared}"
         name = f"{shared}/{delivery.about.campaign_id or delivery.about.template_id}"
         return name if name in self.lines or len(self.lines) < MAX_LINES else shared
 
     def _queue(self, name: str) -> Timers:
         return line_queue(self._topic.name, name)
+
+
+def awaited_place(name: str) -> Place | None:
+    """The endpoint or the host that the line of this name waits for, if any."""
+    return Place(*name.split("@")[1:3]) if name.startswith("@") else None

@@ -14,7 +14,9 @@ from typing import Any, Protocol, get_args
 
 from msgspec import Struct
 
+from agents.channels import get_channel
 from agents.delivery.breaker import Breaker, BreakerState
+from agents.delivery.endpoint_limits import EndpointLimits, Place
 from agents.delivery.outcomes import receipt_for
 from agents.delivery.rate_limiter import RateLimiter
 from agents.providers import base
@@ -32,6 +34,7 @@ QUEUE_TIMEOUT_MS = 3000
 """A call that has not started this long after its commit is handed back."""
 MAX_UNWRITTEN = 48
 """The most calls that are marked and not yet written to the provider: what a crash can lose."""
+_BULK_SHARE = 0.9
 _REPORTING_MS = 3000
 _SLOW_AFTER_MS = 10_000
 _STALL_MS, _STALL_CALLS = 2000, 5
@@ -66,6 +69,8 @@ class ProviderCall(Struct, gc=False):
     needs_mark: bool
     is_decisive: bool
     """False if the token may be another provider's, so that a refusal says nothing of our setup."""
+    place: Place | None
+    """What it holds of the provider's `endpoints`."""
 
 
 class ProviderDispatcher:
@@ -80,6 +85,7 @@ class ProviderDispatcher:
         max_sockets: int = MAX_IN_FLIGHT,
     ) -> None:
         self.name = name
+        self.kind = settings.kind
         self.provider = provider
         self.prices = settings.prices
         self.in_flight = 0
@@ -91,6 +97,13 @@ class ProviderDispatcher:
         self._rate_limiter = RateLimiter(settings.rate_per_second, lambda: group.share)
         self._after_start_ms = settings.timeout + _REPORTING_MS
         self._concurrency = min(getattr(settings, "connections", MAX_IN_FLIGHT), max_sockets)
+        self._depth = min(4 * self._concurrency, MAX_IN_FLIGHT)
+        self.endpoints: EndpointLimits | None = None
+        """Set if it calls users' own URLs. Then no outcome says anything of the provider."""
+        if get_channel(provider.channel).calls_endpoints(provider.platform):
+            self.endpoints = EndpointLimits(max(1, int(self._concurrency * _BULK_SHARE)))
+            # Few enough that a campaign to one healthy host stays within that host's places.
+            self._depth = self._concurrency // 3 + 1
         self._runner = runner
         self._clock = runner.monotonic_ms
         self._group = group
@@ -123,8 +136,9 @@ class ProviderDispatcher:
     @property
     def stalled(self) -> bool:
         """Whether many calls have had no answer. The breaker hears of it only at their timeout."""
-        timeout_ms = _STALL_MS + self._group.commit_ms
-        return self.in_flight >= _STALL_CALLS and self._clock() - self._answered_ms > timeout_ms
+        if self.in_flight < _STALL_CALLS or self.endpoints:
+            return False
+        return self._clock() - self._answered_ms > _STALL_MS + self._group.commit_ms
 
     def is_slow(self, priority: Priority) -> bool:
         """Whether it has a rate limit, or has long had calls of this class waiting for it."""
@@ -134,7 +148,7 @@ class ProviderDispatcher:
         return bool(is_behind) or self.rate < inf
 
     def capacity(self, priority: Priority) -> int:
-        depth = min(self.rate * QUEUE_S + 1, 4 * self._concurrency, MAX_IN_FLIGHT)
+        depth = min(self.rate * QUEUE_S + 1, self._depth)
         return max(0, int(depth) - self.waiting[priority])
 
     def reserve(
@@ -145,6 +159,7 @@ class ProviderDispatcher:
         *,
         needs_mark: bool,
         is_decisive: bool,
+        place: Place | None = None,
     ) -> ProviderCall:
         """Hold a place for a call. Its lease allows for its own commit, and for the one before."""
         commits_ms = 2 * self._group.commit_ms
@@ -155,9 +170,11 @@ class ProviderDispatcher:
         if not self.waiting[message.priority]:
             self._idle_ms[message.priority] = self._clock()
         self.waiting[message.priority] += 1
+        if place and self.endpoints:
+            self.endpoints.take(place)
         start_by_ms = min(start_by_ms, message.deadline_ms)
         return ProviderCall(
-            message, partition, start_by_ms, lease_ms, is_probe, needs_mark, is_decisive
+            message, partition, start_by_ms, lease_ms, is_probe, needs_mark, is_decisive, place
         )
 
     def release(self, calls: list[ProviderCall]) -> None:
@@ -166,6 +183,8 @@ class ProviderDispatcher:
             self.waiting[call.message.priority] -= 1
             if call.is_probe:
                 self._breaker.probe(0)
+            if call.place and self.endpoints:
+                self.endpoints.release(call.place)
 
     def submit(self, calls: list[ProviderCall]) -> None:
         """Queue calls whose intent has been committed."""
@@ -224,7 +243,7 @@ class ProviderDispatcher:
                     self._hand_back(queue.popleft())
                     continue
                 now_ms = self._clock()
-                is_full = self.in_flight >= self._concurrency * (1 if urgent else 0.9)
+                is_full = self.in_flight >= self._concurrency * (1 if urgent else _BULK_SHARE)
                 if not wait_ms:
                     wait_ms = (
                         _RECHECK_MS if is_full else self._rate_limiter.take(now_ms, urgent=urgent)
@@ -256,6 +275,7 @@ class ProviderDispatcher:
     async def _work(self, call: ProviderCall | None) -> None:
         while call:  # One task makes many calls, since starting a task costs.
             message, message_id = call.message, None
+            began_ms = self._clock() if call.place else 0
             error: base.DeliveryError | None = None
             try:
                 message_id = await self.provider.send(message)
@@ -267,7 +287,10 @@ class ProviderDispatcher:
             rejection = self._weigh(call, error) if error else "gone"
             if error and rejection == "doubtful" and call.is_decisive:
                 error = base.BadCredentials(error.code)
-            self._learn_from(call, error)
+            if call.place:
+                self._learn_of_endpoint(call.place, error, began_ms)
+            else:
+                self._learn_from(call, error)
             receipt = receipt_for(
                 message.delivery_id, message.attempt, self.name, error or "sent", message_id
             )
@@ -287,6 +310,17 @@ class ProviderDispatcher:
         if call.is_decisive and call.message.attempt == 1:
             self._verdicts.append(False)
         return "unknown" if is_believable else "doubtful"
+
+    def _learn_of_endpoint(
+        self, place: Place, error: base.DeliveryError | None, began_ms: int
+    ) -> None:
+        assert self.endpoints
+        now_ms = self._clock()
+        rest_ms = (error.after_ms or 0) if isinstance(error, base.RetryLater) else 0
+        self.endpoints.learn(
+            place, now_ms - began_ms, succeeded=not error, rest_until_ms=now_ms + rest_ms
+        )
+        self.endpoints.release(place)
 
     def _learn_from(self, call: ProviderCall, error: base.DeliveryError | None) -> None:
         now_ms = self._clock()

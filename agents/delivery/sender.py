@@ -14,9 +14,11 @@ from typing import Any
 
 from agents.channels import Channel
 from agents.delivery import lifecycle, recheck, retry, states, token_rules
-from agents.delivery.backlog import Backlog
+from agents.delivery.backlog import Backlog, awaited_place
 from agents.delivery.dispatcher import ProviderCall, ProviderDispatcher
+from agents.delivery.endpoint_limits import Place, place_of
 from agents.delivery.receipt_rules import is_repeatable
+from agents.providers.base import Message
 from agents.routing import dispatch
 from agents.runtime.agent import Agent, Lane
 from agents.runtime.batch import Batch
@@ -40,7 +42,7 @@ from tables.notifications import (
 )
 from tables.table import Table
 from tables.timers import POLL
-from tables.users import USERS
+from tables.users import NOBODY, USERS
 
 _NOTIFICATION_KEY_BYTES = 4 + ID_LENGTH
 _POLL_MS = 60
@@ -69,8 +71,11 @@ class Sender(DeliveryAgent[Delivery]):
         # Its calls start only after the commit, and a provider should not stand idle.
         self.linger_s = 0.1 if self.lane is Lane.BULK else None
         self._channel, self._priority = channel.name, priority
+        self._clock = dependencies.provider_router.runner.monotonic_ms
+        self._target = channel.target
+        self._is_urgent = priority == "transactional"
         providers = [each.provider for each in dependencies.provider_router.dispatchers.values()]
-        self._has_several_owners = channel.dead_address == "remove_device" and (
+        self._has_several_owners = channel.dead_address != "suppress" and (
             sum(each.channel == channel.name for each in providers) > 1
         )
 
@@ -115,7 +120,11 @@ class Sender(DeliveryAgent[Delivery]):
             # While its breaker is not closed, one call is let through.
             room = dispatcher.capacity(self._priority)
             room = min(room, {"closed": budget, "half_open": 1, "open": 0}[dispatcher.breaker])
-            if share := ceil(room / sharing[dispatcher]):
+            share = ceil(room / sharing[dispatcher])
+            if dispatcher.endpoints and (place := awaited_place(name)):
+                now_ms = self._clock()
+                share = min(share, dispatcher.endpoints.room(place, now_ms, urgent=self._is_urgent))
+            if share:
                 self._send(batch, backlog.take(name, share), backlog, has_turn=True)
             sharing[dispatcher] -= 1
             budget -= share
@@ -165,6 +174,16 @@ class Sender(DeliveryAgent[Delivery]):
                 route = provider_router.route_of(delivery)
                 failed = delivery.provider if delivery.errors else None
                 dispatcher = provider_router.choose(route, self._priority, failed)
+                place = None
+                if dispatcher and dispatcher.endpoints:
+                    place, names = self._aim(uow, message), _names(route)
+                    is_behind = not has_turn and backlog.has_line_for(delivery, names, place)
+                    if awaited := self._place_to_await(dispatcher, place, is_behind=is_behind):
+                        if backlog.add(delivery, names, awaited):
+                            lifecycle.hold(uow, delivery, None)
+                        else:
+                            recheck.defer_briefly(uow, delivery, None)
+                        continue
                 if (
                     not dispatcher
                     or not dispatcher.capacity(self._priority)
@@ -185,7 +204,12 @@ class Sender(DeliveryAgent[Delivery]):
                     provider_router.names_for(delivery), delivery.rejections
                 )
                 call = dispatcher.reserve(
-                    message, batch.partition, now_ms, needs_mark=needs_mark, is_decisive=is_decisive
+                    message,
+                    batch.partition,
+                    now_ms,
+                    needs_mark=needs_mark,
+                    is_decisive=is_decisive,
+                    place=place,
                 )
                 calls[dispatcher].append(call)
                 intents[key] = _intend(delivery, dispatcher, call)
@@ -194,6 +218,22 @@ class Sender(DeliveryAgent[Delivery]):
             batch.put_all(DELIVERIES, intents)
         for dispatcher, own in calls.items():
             batch.after_commit(partial(dispatcher.submit, own))
+
+    def _aim(self, uow: UnitOfWork, message: Message) -> Place:
+        """Give the message its endpoint's URL and secrets, which no delivery stores."""
+        target = self._target(uow.user(message.user_id) or NOBODY, message.address)
+        message.address, message.secret, message.keys = target.url, target.secret, target.keys
+        return place_of(target.url)
+
+    def _place_to_await(
+        self, dispatcher: ProviderDispatcher, place: Place, *, is_behind: bool
+    ) -> Place | None:
+        """The endpoint or host in whose line a call must wait, where it is in no other's way."""
+        limits = dispatcher.endpoints
+        assert limits
+        if is_behind or (limits.is_busy(place) and not dispatcher.capacity(self._priority)):
+            return place
+        return limits.obstacle(place, self._clock(), urgent=self._is_urgent)
 
 
 def _names(route: list[ProviderDispatcher]) -> list[str]:

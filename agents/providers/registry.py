@@ -19,9 +19,10 @@ GROUP = "belfry.providers"
 BUILT_IN = [
     EntryPoint(kind, f"agents.providers.{kind}:{kind.capitalize()}", GROUP)
     for kind in (
-        *("apns", "fcm"),
+        *("apns", "fcm", "webpush"),
         *("twilio", "sns"),
-        *("ses", "smtp"),
+        *("ses", "smtp", "sendgrid", "postmark"),
+        *("webhook", "slack", "teams"),
     )
 ]
 

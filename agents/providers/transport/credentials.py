@@ -10,6 +10,7 @@ from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
 from agents.providers.base import DeliveryError, RetryLater
 from schemas.errors import Invalid
+from schemas.secret import Secret
 from schemas.times import now_ms
 
 
@@ -28,6 +29,14 @@ def private_key(pem: str, setting: str) -> PrivateKeyTypes:
         return load_pem_private_key(pem.encode(), password=None)
     except ValueError, TypeError, UnsupportedAlgorithm:
         raise Invalid("the file holds no unencrypted private key in PEM form", setting) from None
+
+
+def header_value(secret: Secret, setting: str) -> str:
+    """Without the line break that a secret from a file often ends with."""
+    text = secret.reveal().strip()
+    if not (text and text.isascii() and text.isprintable()):
+        raise Invalid("must be one line of ASCII", setting)
+    return text
 
 
 class Renewed[T]:

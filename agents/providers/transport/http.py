@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from functools import lru_cache
+from time import monotonic
 from typing import Any
 
 import aiohttp
@@ -40,14 +41,18 @@ def within(seconds: float) -> aiohttp.ClientTimeout:
 
 
 class _Connector(aiohttp.TCPConnector):
-    """Counts the calls that wait for a connection. One that fails here was never written."""
+    """Notes the calls that wait for a connection. One that fails here was never written."""
 
-    connecting = 0
+    def __init__(self) -> None:
+        # The sender bounds the calls in flight, so none needs to queue here.
+        super().__init__(limit=0, keepalive_timeout=_KEEP_IDLE_S)
+        self.connecting: dict[object, float] = {}
+        """When each began, oldest first."""
 
     async def connect(
         self, req: aiohttp.ClientRequest, *arguments: Any, **options: Any
     ) -> Connection:
-        self.connecting += 1
+        self.connecting[req] = monotonic()
         try:
             return await super().connect(req, *arguments, **options)
         except aiohttp.ClientSSLError:
@@ -60,24 +65,26 @@ class _Connector(aiohttp.TCPConnector):
             code = "proxy_connect_failed" if req.proxy else "connect_failed"
             raise RetryLater(code) from None
         finally:
-            self.connecting -= 1
+            del self.connecting[req]
 
 
 class HttpClient:
     """Keeps connections open. It follows no redirect, and aiohttp never repeats a POST."""
 
-    def __init__(self) -> None:
-        # The sender bounds the calls in flight, so none needs to queue here.
-        self._connector = _Connector(limit=0, keepalive_timeout=_KEEP_IDLE_S)
+    def __init__(self, *, decompresses: bool = True) -> None:
+        self._connector = _Connector()
         self._session = aiohttp.ClientSession(
-            connector=self._connector, cookie_jar=aiohttp.DummyCookieJar()
+            connector=self._connector,
+            cookie_jar=aiohttp.DummyCookieJar(),
+            auto_decompress=decompresses,
+            skip_auto_headers=None if decompresses else ["Accept-Encoding"],
         )
         # aiohttp's own `trust_env` goes to a thread twice for every request.
         self._proxy_for = lru_cache(proxy_for)
 
     @property
     def unwritten(self) -> int:
-        return self._connector.connecting
+        return len(self._connector.connecting)
 
     async def call(
         self,
@@ -88,6 +95,18 @@ class HttpClient:
         body: bytes | None = None,
     ) -> Reply:
         """Raises RetryLater if nothing was written, and InDoubt if no reply came."""
+        return await self._exchange(method, url, timeout, headers, body, self._proxy_for(url))
+
+    async def _exchange(
+        self,
+        method: str,
+        url: URL,
+        timeout: aiohttp.ClientTimeout,
+        headers: Mapping[str, str] | None,
+        body: bytes | None,
+        proxy: URL | None,
+        tls_name: str | None = None,
+    ) -> Reply:
         try:
             async with self._session.request(
                 method,
@@ -96,15 +115,19 @@ class HttpClient:
                 data=body,
                 timeout=timeout,
                 allow_redirects=False,
-                proxy=self._proxy_for(url),
+                proxy=proxy,
+                server_hostname=tls_name if url.scheme == "https" else None,
             ) as response:
-                return Reply(response.status, response.headers, await response.read())
+                return Reply(response.status, response.headers, await self._read(response))
         except aiohttp.ConnectionTimeoutError:
             raise RetryLater("connect_timeout") from None
         except TimeoutError:
             raise InDoubt("timeout") from None
         except aiohttp.ClientError, OSError:
             raise InDoubt("connection_lost") from None
+
+    async def _read(self, response: aiohttp.ClientResponse) -> bytes:
+        return await response.read()
 
     async def close(self) -> None:
         await self._session.close()

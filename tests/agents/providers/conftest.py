@@ -8,7 +8,18 @@ import pytest
 from agents.providers.registry import build_provider, settings_type
 from schemas.secret import Secret
 from schemas.times import Duration
-from tests.support.fakes import FakeApns, FakeFcm, FakeSmtp, FakeTwilio
+from tests.support.fakes import (
+    FakeApns,
+    FakeFcm,
+    FakePostmark,
+    FakeSendGrid,
+    FakeSlack,
+    FakeSmtp,
+    FakeTeams,
+    FakeTwilio,
+    FakeWebhook,
+    FakeWebPush,
+)
 from tests.support.fakes.clients import WEBHOOK_URL
 
 
@@ -123,4 +134,40 @@ def apns(tmp_path):
 @pytest.fixture
 def smtp():
     with FakeSmtp() as fake:
+        yield fake
+
+
+@pytest.fixture
+def sendgrid():
+    with FakeSendGrid() as fake:
+        yield fake
+
+
+@pytest.fixture
+def postmark():
+    with FakePostmark() as fake:
+        yield fake
+
+
+@pytest.fixture
+def webhook():
+    with FakeWebhook() as fake:
+        yield fake
+
+
+@pytest.fixture
+def slack():
+    with FakeSlack() as fake:
+        yield fake
+
+
+@pytest.fixture
+def teams():
+    with FakeTeams() as fake:
+        yield fake
+
+
+@pytest.fixture
+def webpush():
+    with FakeWebPush() as fake:
         yield fake

@@ -7,7 +7,7 @@
         twilio.post_status(twilio.accepted[0], "delivered")
         twilio.post_reply(webhook_url, "+14155550123", "STOP")
 
-`FakeTwilio`, `FakeFcm`, `FakeApns` and `FakeSmtp` all have:
+All but `FakeSesTopic` have:
 
 - `settings`: a `providers.NAME` section. The fakes check the credentials in it, so changing one
   gives the provider's own refusal. `FakeSmtp` has some only with TLS: `FakeSmtp(path, "starttls")`.
@@ -26,7 +26,9 @@ Its `settings` only receive. To send as well, pass it the URL of moto's server.
 """
 
 from tests.support.fakes.apns import FakeApns
+from tests.support.fakes.endpoints import FakeSlack, FakeTeams, FakeWebhook, FakeWebPush
 from tests.support.fakes.fcm import FakeFcm
+from tests.support.fakes.mail_apis import FakePostmark, FakeSendGrid
 from tests.support.fakes.script import DROP, HANG, Call, Delay, Refuse
 from tests.support.fakes.ses_topic import FakeSesTopic
 from tests.support.fakes.smtp import FakeSmtp
@@ -39,8 +41,14 @@ __all__ = [
     "Delay",
     "FakeApns",
     "FakeFcm",
+    "FakePostmark",
+    "FakeSendGrid",
     "FakeSesTopic",
+    "FakeSlack",
     "FakeSmtp",
+    "FakeTeams",
     "FakeTwilio",
+    "FakeWebPush",
+    "FakeWebhook",
     "Refuse",
 ]
