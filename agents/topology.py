@@ -16,7 +16,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, get_args
 
 from agents.aggregation.agent import Aggregate
-from agents.channels import provider_channels
+from agents.channels import channels_with_senders
 from agents.controls import Controls
 from agents.delivery.dispatcher import CallRunner, ProviderDispatcher
 from agents.delivery.held_letters import HeldLetters
@@ -103,9 +103,11 @@ class Topology:
         self.route = Router(dependencies, "transactional")
         self.marketing_route = Router(dependencies, "marketing", bulk_waits_for)
         self.inbox_marks = InboxMarks(dependencies)
+        configured = {*settings.channels, *(each.channel for each in providers.values())}
+        configured |= {each.channel for each in settings.providers.values()}
         senders = [
             Sender(dependencies, channel, each, () if each == "transactional" else bulk_waits_for)
-            for channel in provider_channels()
+            for channel in channels_with_senders(configured)
             for each in get_args(Priority)
         ]
 

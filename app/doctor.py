@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
-from agents.channels import get_channel, provider_channels
+from agents.channels import channels_with_senders, get_channel
 from agents.controls import Controls
 from agents.delivery.receipt_writer import ReceiptWriter
 from agents.providers.base import DeliveryError, InDoubt, Provider, RetryLater
@@ -76,7 +76,7 @@ def _network(settings: Settings) -> Iterator[Result]:
 
 def _coverage(settings: Settings) -> Iterator[Result]:
     served = {provider.channel for provider in settings.providers.values()}
-    if unserved := [each.name for each in provider_channels() if each.name not in served]:
+    if unserved := [each.name for each in channels_with_senders() if each.name not in served]:
         problem = f"None sends {', '.join(unserved)}. Only `belfry up` has a sandbox to stand in."
         yield Result("warn", "providers", problem)
     if not all(get_channel(name).is_in_app for name in served) and not settings.http.public_url:

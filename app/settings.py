@@ -15,10 +15,12 @@ from msgspec.structs import replace
 from phonenumbers import SUPPORTED_REGIONS
 
 from agents.guards import Guards
+from agents.providers.registry import settings_type
 from agents.users.tokens import GENERATED
 from app.toml import parse_toml
 from schemas.addresses import clean_locale, clean_zone
 from schemas.errors import BelfryError, Invalid
+from schemas.providers import CommonSettings
 from schemas.secret import Secret
 from schemas.settings import Settings
 from schemas.times import Duration
@@ -36,7 +38,9 @@ def load_settings(path: Path | None = None, environ: Mapping[str, str] = os.envi
     try:
         for name, value in environ.items():
             _override(document, name, value)
-        return _checked(_prepare(document, inspect.type_info(Settings), ""))
+        providers = _take_providers(document.get("providers"))
+        settings = _prepare(document, inspect.type_info(Settings), "")
+        return _checked(replace(settings, providers=providers))
     except Invalid as error:
         raise BelfryError(f"Setting {error}") from None
 
@@ -121,7 +125,7 @@ def _prepare(value: Any, kind: inspect.Type, path: str) -> Any:
     """Refuse unknown names, and split the lists that a variable can only give as text."""
     match kind:
         case inspect.UnionType():
-            return _prepare(value, _member_for(value, kind, path), path)
+            return _prepare(value, kind.types[0], path)
         case inspect.StructType() if isinstance(value, dict):
             fields = {field.encode_name: field.type for field in kind.fields}
             if kind.tag_field:
@@ -167,15 +171,18 @@ def _convert(values: dict[str, Any], kind: type, path: str) -> Any:
         raise explain(error).within(path) if path else explain(error) from None
 
 
-def _member_for(value: Any, union: inspect.UnionType, path: str) -> inspect.Type:
-    first = union.types[0]
-    if not (isinstance(first, inspect.StructType) and first.tag_field and isinstance(value, dict)):
-        return first
-    by_tag = {kind.tag: kind for kind in union.types if isinstance(kind, inspect.StructType)}
-    value[first.tag_field] = str(value.get(first.tag_field)).lower()
-    if value[first.tag_field] not in by_tag:
-        raise Invalid(f"must be one of {json.dumps(list(by_tag))}", path + first.tag_field)
-    return by_tag[value[first.tag_field]]
+def _take_providers(sections: Any) -> dict[str, CommonSettings]:
+    """Convert each section to the type of its kind. Its name stays behind, to be checked."""
+    providers = {}
+    for name, section in sections.items() if isinstance(sections, dict) else ():
+        if isinstance(section, dict):
+            section["kind"] = str(section.get("kind")).lower()
+            try:
+                own = inspect.type_info(settings_type(section["kind"]))
+            except Invalid as error:
+                raise error.within(f"providers.{name}") from None
+            providers[name], sections[name] = _prepare(section, own, f"providers.{name}."), {}
+    return providers
 
 
 def _custom(kind: type, value: Any) -> Any:

@@ -17,13 +17,16 @@ from agents.runtime.kafka.publisher import Publisher
 from agents.runtime.layout import Layout
 from agents.topology import Topology
 from schemas.errors import Unavailable
-from schemas.settings import Settings
+from schemas.settings import ChannelSettings, Settings
 from schemas.topics import Topic
 
 
 def idle_topology(settings: Settings) -> Topology:
     """The agents, to be asked about and never run."""
-    return Topology(replace(settings, channels={}), {}, ReceiptWriter(Publisher(settings)), "")
+    channels = dict.fromkeys(settings.channels, ChannelSettings())  # It opens no providers.
+    return Topology(
+        replace(settings, channels=channels), {}, ReceiptWriter(Publisher(settings)), ""
+    )
 
 
 def needed_topics(settings: Settings) -> list[Topic]:

@@ -58,6 +58,8 @@ def content(seed):
         },
         "sms": {"body": f"{offer} Reply STOP to opt out"},
         "push": {"title": _sentence(chance, 5), "body": offer, **link},
+        "webhook": {"title": "An offer", "body": offer, **link},
+        "chat": {"title": "An offer", "body": offer},
     }
 
 

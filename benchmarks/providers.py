@@ -10,14 +10,25 @@ from urllib.parse import parse_qs
 
 from benchmarks import campaigns
 from benchmarks.lab import PINNED, Figure, cpu_seconds, module, until_history_is_current
-from benchmarks.stand_ins import stand_ins
+from benchmarks.stand_ins import decrypted, endpoint_update, stand_ins
 from tests.support.deployment import until
 from tests.support.traffic import UNRESTRICTED, Ledger, by_user, populate
 
 _CHANNELS = {"apns": "push", "fcm": "push", "twilio": "sms", "sns": "sms"}
-_CHANNELS |= {"ses": "email", "smtp": "email"}
+_CHANNELS |= dict.fromkeys(["ses", "smtp", "sendgrid", "postmark"], "email")
+_ENDPOINTS = {"webhook": "webhook", "slack": "chat", "teams": "chat", "webpush": "push"}
+_CHANNELS |= _ENDPOINTS
 _NAMES = {"apns": "APNs", "fcm": "FCM", "sns": "SNS", "ses": "SES", "smtp": "SMTP"}
-_COUNTS = {"push": 20_000, "sms": 20_000, "email": 10_000}
+_NAMES |= {"sendgrid": "SendGrid", "postmark": "Postmark", "webhook": "webhooks"}
+_NAMES |= {"slack": "Slack", "teams": "Teams", "webpush": "web push"}
+# Those of one worker, with one provider for each address.
+_TOGETHER = [
+    ("apns", "fcm", "sns", "ses"),
+    ("smtp", "webhook", "webpush"),
+    ("sendgrid", "slack"),
+    ("postmark", "teams"),
+]
+_COUNTS = dict.fromkeys(_CHANNELS.values(), 20_000) | {"email": 10_000}
 _USERS = 20_000
 _PUBLIC_URL = "https://belfry.example"
 
@@ -45,7 +56,7 @@ def newsletter(lab):
 def providers(lab):
     """A worker's rate through each provider, beside a bare loop's on the same core."""
     with stand_ins(lab.path()) as servers:
-        for kinds in (("apns", "fcm", "sns", "ses"), ("smtp",)):  # One provider for each channel.
+        for kinds in _TOGETHER:
             with _worker(lab, servers, *kinds) as work_off:
                 for seed in lab.seeds:
                     for kind in kinds:
@@ -64,6 +75,9 @@ def _worker(lab, servers, *kinds):
     with lab.site(**UNRESTRICTED, providers=chosen, http={"public_url": _PUBLIC_URL}) as site:
         worker, users = site.worker(prefix=(*servers.prefix, *PINNED)), lab.size(_USERS // 2) * 2
         populate(site, worker.api, users)
+        for kind in _ENDPOINTS.keys() & kinds:
+            own = (endpoint_update(kind, f"{kind}-{n}", servers.https_url) for n in range(users))
+            site.produce("user-updates", own, by_user)
         ledger = Ledger(site)
 
         def until_idle():
@@ -98,14 +112,16 @@ def _requests(kind, readers, users):
         # Even users have an iPhone, and odd ones an Android phone.
         user = {"apns": 2 * number, "fcm": 2 * number + 1}.get(kind, number) % users
         key = f"{kind}-{reader['ref']}"
-        request = {"idempotencyKey": key, "userId": f"user-{user}", "templateId": kind}
+        user_id = f"{kind if kind in _ENDPOINTS else 'user'}-{user}"
+        request = {"idempotencyKey": key, "userId": user_id, "templateId": kind}
         yield request | {"variables": reader}
 
 
 def _bare_rate(lab, servers, kind, seed):
     """The rate past the first fifth, and the share of a core that it takes of the stand-in."""
     count = lab.size(_COUNTS[_CHANNELS[kind]])
-    loop = module("peers.bare_providers", json.dumps(servers.providers[kind]), seed, count)
+    settings = {"base_url": servers.https_url} | servers.providers[kind]
+    loop = module("peers.bare_providers", json.dumps(settings), seed, count)
     subprocess.run([*servers.prefix, *PINNED, *map(str, loop)], check=True)
     arrivals = _checked_arrivals(servers, kind, seed, campaigns.readers(seed, count))[count // 5 :]
     (_, began, cpu_before), (_, ended, cpu_after) = arrivals[0], arrivals[-1]
@@ -116,12 +132,15 @@ def _checked_arrivals(servers, kind, seed, readers):
     """The stand-in's log. Each message must have come once, and the last is read in full."""
     arrivals = servers.get("/log")
     references = [reference for reference, *_ in arrivals]
+    if kind == "webpush":
+        pushes = [decrypted(each) for each in references]
+        references = [campaigns.REFERENCE.search(each)[0].decode() for each in pushes]
     by_reference = {reader["ref"]: reader for reader in readers}
     assert sorted(references) == sorted(by_reference)
     written = campaigns.content(seed)[_CHANNELS[kind]]
     expected = campaigns.filled(written.get("html", written["body"]), by_reference[references[-1]])
     before, _, after = expected.partition("{{ unsubscribe_url }}")
-    text = _text(kind, servers.get("/last"))
+    text = _text(kind, pushes[-1] if kind == "webpush" else servers.get("/last"))
     assert text.startswith(before) and text.endswith(after)
     return arrivals
 
@@ -134,6 +153,16 @@ def _text(kind, message):
             return json.loads(message)["message"]["notification"]["body"]
         case "ses":
             return json.loads(message)["Content"]["Simple"]["Body"]["Html"]["Data"]
+        case "sendgrid":
+            return json.loads(message)["content"][1]["value"]
+        case "postmark":
+            return json.loads(message)["HtmlBody"]
+        case "webhook" | "webpush":
+            return json.loads(message)["body"]
+        case "slack":
+            return json.loads(message)["text"].partition("\n")[2]
+        case "teams":
+            return json.loads(message)["attachments"][0]["content"]["body"][1]["inlines"][0]["text"]
         case "smtp":
             mail = message.replace("\r\n", "\n").replace("\n.", "\n")
             return message_from_string(mail, policy=policy.default).get_body().get_content()

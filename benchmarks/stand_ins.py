@@ -13,9 +13,11 @@ import struct
 import sys
 import time
 import uuid
+from base64 import b64decode, b64encode
 from contextlib import contextmanager
 from pathlib import Path
 
+import http_ece
 import uvloop
 from aiohttp import web
 from cryptography.hazmat.primitives.asymmetric import ec
@@ -25,6 +27,7 @@ from benchmarks.campaigns import REFERENCE
 from benchmarks.carrier import ANSWER_S, Carrier, until_listening
 from benchmarks.lab import module, running
 from tests.support.broker import free_port
+from tests.support.fakes.endpoints import SECRET, base64url, point_of
 from tests.support.fakes.keys import pem, rsa_key, server_tls
 
 SMTP_CONNECTIONS = 200
@@ -36,7 +39,14 @@ _ANSWERS = {
     b"outbound-emails": b'{"MessageId":"%s"}' % _ID,
     b"messages:send": b'{"name":"projects/shop/messages/0:1799406694%31bd1c9631bd1c96"}',
     b"Messages.json": b'{"sid":"SM%032x","status":"queued","error_code":null}' % 1,
+    b"send": b"",
+    b"email": b'{"ErrorCode":0,"Message":"OK","MessageID":"%s"}' % _ID[:36],
+    **dict.fromkeys([b"webhook", b"slack", b"teams", b"webpush"], b"ok"),
 }
+_HEAD = b"HTTP/1.1 200 OK\r\nX-Message-Id: 14c5d75ce93dfd64b469\r\nContent-Length: %d\r\n\r\n"
+# Every browser has the same keys, which saves the sender nothing.
+_BROWSER_KEY, _BROWSER_AUTH = ec.derive_private_key(7, ec.SECP256R1()), bytes(16)
+PUSH_KEYS = {"p256dh": base64url(point_of(_BROWSER_KEY)), "auth": base64url(_BROWSER_AUTH)}
 
 
 class _Log:
@@ -52,7 +62,8 @@ class _Connection(asyncio.Protocol):
         self._transport = transport
 
     def _accept(self, message, answer):
-        reference = REFERENCE.search(message)[0].decode()
+        found = REFERENCE.search(message)
+        reference = (found[0] if found else b64encode(message)).decode()  # Or it is encrypted.
         self._log.arrivals.append((reference, time.time(), time.process_time()))
         self._log.last = message
         asyncio.get_running_loop().call_later(ANSWER_S, self._write, answer)
@@ -73,7 +84,7 @@ class _Http(_Connection):
         body, self._unread = self._unread, bytearray()
         del body[: end + 4]
         answer = _ANSWERS[head.split()[1].rpartition(b"/")[2] or b"/"]
-        self._accept(body, b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n" % len(answer) + answer)
+        self._accept(body, _HEAD % len(answer) + answer)
 
 
 class _Http2(_Connection):
@@ -157,7 +168,16 @@ class StandIns(Carrier):
             "sns": aws,
             "ses": aws | sender | events,
             "smtp": relay | sender | {"connections": SMTP_CONNECTIONS},
+            "sendgrid": at | sender | {"api_key": "SG." + "k" * 66},
+            "postmark": at | sender | {"server_token": str(uuid.uuid4())},
+            **{kind: {"allow_private": True} for kind in ("webhook", "slack", "teams")},
+            "webpush": {
+                "allow_private": True,
+                "subject": "mailto:a@example.com",
+                "key_file": apple,
+            },
         }
+        self.https_url = at["base_url"]
         self.providers = {kind: {"kind": kind} | each for kind, each in providers.items()}
         self.prefix = (
             *("env", f"SSL_CERT_FILE={ca_file}", "no_proxy=127.0.0.1"),
@@ -166,6 +186,23 @@ class StandIns(Carrier):
             *("AWS_EC2_METADATA_DISABLED=true", "GOOGLE_API_USE_CLIENT_CERTIFICATE=false"),
             *("GOOGLE_API_ENABLE_RUNTIME_BOUND_TOKEN=false", "GCE_METADATA_MTLS_MODE=none"),
         )
+
+
+def endpoint_update(kind, user_id, https_url):
+    """Gives a user a URL of their own. All are on one host, as Slack's and a push service's are."""
+    url = f"{https_url}/{user_id}/{kind}"
+    if kind == "webpush":
+        fields = {"type": "device", "platform": "web", "token": url, "keys": PUSH_KEYS}
+    elif kind == "webhook":
+        fields = {"type": "endpoint", "channel": "webhook", "url": url, "secret": SECRET}
+    else:
+        fields = {"type": "endpoint", "channel": "chat", "url": url, "provider": kind}
+    return {"userId": user_id} | fields
+
+
+def decrypted(logged):
+    """A web push, which the log holds whole in place of its reference."""
+    return http_ece.decrypt(b64decode(logged), private_key=_BROWSER_KEY, auth_secret=_BROWSER_AUTH)
 
 
 @contextmanager

@@ -6,7 +6,7 @@ from msgspec import Meta, Struct, field
 from msgspec.structs import force_setattr
 
 from schemas.content import ChannelName
-from schemas.providers import Country, ProviderSettings, Url, Word
+from schemas.providers import CommonSettings, Country, Url, Word
 from schemas.secret import Secret
 from schemas.times import DAY_MS, MINUTE_MS, SECOND_MS, Duration
 
@@ -192,5 +192,5 @@ class Settings(Struct, frozen=True):
     aggregation: AggregationSettings = field(default_factory=AggregationSettings)
     delivery: DeliverySettings = field(default_factory=DeliverySettings)
     channels: dict[ChannelName, ChannelSettings] = field(default_factory=dict)
-    providers: dict[Word, ProviderSettings] = field(default_factory=dict)
+    providers: dict[Word, CommonSettings] = field(default_factory=dict)
     log: LogSettings = LogSettings()

@@ -9,7 +9,7 @@ from schemas.content import ChannelName, Priority
 
 Status = Literal[
     "queued", "deferred",
-    "sent", "delivered", "read",
+    "sent", "delivered", "read", "opened", "clicked",
     "failed", "bounced", "suppressed", "rejected", "expired", "cancelled", "unknown",
     "erasing", "erased",
 ]  # fmt: skip

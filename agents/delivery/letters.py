@@ -51,7 +51,7 @@ def build(
     return DeadLetter(
         code="undelivered",
         reason=why,
-        topic=uow.batch.layout.names[topic],
+        topic=topic.name_in(uow.dependencies.settings),
         partition=uow.batch.partition,
         offset=None,
         at=rfc3339(uow.now_ms),

@@ -121,6 +121,8 @@ class ProviderRouter:
     ) -> list[ProviderDispatcher]:
         """The cheapest first. Among equals, in the order of the brand or of the settings."""
         by_name = {each.name: each for each in self._by_channel[channel]}
+        if only not in by_name:  # An endpoint may name a kind, such as `slack`.
+            only = next((n for n, d in by_name.items() if d.endpoints and d.kind == only), only)
         named = (by_name[n] for n in allowed or by_name if n in by_name and only in (None, n))
         able = (each for each in named if each.provider.platform in (None, platform))
         return sorted(able, key=lambda dispatcher: dispatcher.prices.get(country, inf))

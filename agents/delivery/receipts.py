@@ -7,13 +7,15 @@ Otherwise a call that succeeded could be made again.
 from functools import cache, partial
 from random import random
 
+from msgspec.structs import replace
+
 from agents.channels import get_channel
-from agents.delivery import letters, lifecycle, receipt_rules, retry, states, token_rules
+from agents.delivery import letters, lifecycle, receipt_rules, retry, states, token_rules, tracking
 from agents.routing import dispatch, fallback
 from agents.runtime.agent import Lane
 from agents.runtime.batch import Batch
 from agents.unit_of_work import DeliveryAgent, Dependencies, UnitOfWork
-from agents.users import devices, profiles, updates
+from agents.users import devices, endpoints, profiles, updates
 from schemas.addresses import SuppressionReason, fingerprint
 from schemas.deliveries import Delivery, Outcome, Receipt, Rejection, StartMark
 from schemas.ids import id_key
@@ -74,6 +76,9 @@ class Receipts(DeliveryAgent[Receipt | StartMark]):
             for key, receipt in zip(keys, outcomes, strict=True):
                 delivery = batch.get(DELIVERIES, key) if key in seen else loaded.get(key)
                 seen.add(key)
+                if receipt.outcome in tracking.OUTCOMES:
+                    tracking.note(batch, receipt)
+                    receipt = replace(receipt, outcome="delivered")
                 if delivery and receipt_rules.counts(delivery, receipt):
                     self._apply(uow, delivery, receipt)
 
@@ -83,6 +88,9 @@ class Receipts(DeliveryAgent[Receipt | StartMark]):
         )
         started = cache(partial(_started, batch))
         with UnitOfWork(self.dependencies, batch) as uow:
+            for key in keys:
+                if key.endswith(tracking.TIMER_SUFFIX):
+                    tracking.on_timer(uow, key)
             for key, delivery in batch.load(DELIVERIES, keys).items():
                 if delivery.state == "waiting" or delivery.due_ms > uow.now_ms:
                     continue
@@ -132,7 +140,7 @@ class Receipts(DeliveryAgent[Receipt | StartMark]):
             if delivery.callback_failures > MAX_RETRIES_AFTER_CALLBACK:
                 return lifecycle.dead_letter(uow, delivery, "failed", "attempts_spent")
             return self._retry(uow, delivery, _RETRIES[outcome], receipt.after_ms)
-        if get_channel(delivery.channel).dead_address == "remove_device":
+        if get_channel(delivery.channel).dead_address != "suppress":
             return self._reject(uow, delivery, receipt)
         if outcome == "refused":
             return lifecycle.dead_letter(uow, delivery, "failed", "refused_by_provider")
@@ -157,10 +165,10 @@ class Receipts(DeliveryAgent[Receipt | StartMark]):
             case "fail":
                 lifecycle.dead_letter(uow, delivery, "failed", "refused_by_provider")
             case "drop_token" if receipt.outcome == "opted_out":
-                _remove_device(uow, delivery)
+                _remove_address(uow, delivery)
                 lifecycle.end(uow, delivery, "suppressed", "address_suppressed", receipt.code)
             case "drop_token":
-                _remove_device(uow, delivery)
+                _remove_address(uow, delivery)
                 lifecycle.end(uow, delivery, "failed", "dead_address", receipt.code)
 
     def _succeed(self, uow: UnitOfWork, delivery: Delivery, receipt: Receipt) -> None:
@@ -248,12 +256,15 @@ def _suppress_address(uow: UnitOfWork, delivery: Delivery, receipt: Receipt) -> 
     uow.batch.post(ADDRESS_CHANGES, address_hash(change.fingerprint), change)
 
 
-def _remove_device(uow: UnitOfWork, delivery: Delivery) -> None:
+def _remove_address(uow: UnitOfWork, delivery: Delivery) -> None:
     user_id = delivery.about.user_id
     if user := uow.user(user_id):
         since_ms = min(each.since_ms for each in delivery.rejections)
-        released = profiles.remove_device(user, delivery.address, since_ms)
-        updates.tell_addresses(uow, user_id, released, uow.now_ms)
+        if get_channel(delivery.channel).dead_address == "remove_endpoint":
+            endpoints.remove(user, delivery.address, since_ms)
+        else:
+            released = profiles.remove_device(user, delivery.address, since_ms)
+            updates.tell_addresses(uow, user_id, released, uow.now_ms)
         uow.save_user(user_id, user)
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from agents.channels import queue_of
 from agents.controls import TemplateUnreadable
 from agents.delivery import states
 from agents.routing import dispatch
@@ -36,6 +37,7 @@ class Replays(DeliveryAgent[Replay]):
         self._readers = {
             agent.source.name_in(settings): agent for agent in agents if agent.repartition_topic
         }
+        self._queues = {agent.source for agent in agents}
         if settings.delivery.enabled:
             self.tables = (REPLAYED, PENDING, MARKS, TIMERS)
         else:
@@ -69,6 +71,8 @@ class Replays(DeliveryAgent[Replay]):
             return "it is still not valid"
         if isinstance(message, Agent):
             return None
+        if isinstance(message, Delivery) and queue_of(message) not in self._queues:
+            return "its channel is not configured"
         if self.dependencies.controls.predates_erasure(
             message.about.user_id, message.about.submitted_ms
         ):

@@ -7,7 +7,9 @@ from typing import Literal
 from msgspec import Struct
 
 from schemas.content import ChannelName, Content, Platform, Priority
+from schemas.endpoints import PushKeys
 from schemas.errors import BelfryError
+from schemas.secret import Secret
 
 
 class File(Struct, gc=False):
@@ -28,7 +30,7 @@ class Message(Struct, gc=False, kw_only=True):
     user_id: str
     priority: Priority
     address: str
-    """A device token, an E.164 number or an email address."""
+    """A device token, an E.164 number, an email address or an endpoint's URL."""
     content: Content
     deadline_ms: int
     collapse_key: str | None = None
@@ -43,6 +45,10 @@ class Message(Struct, gc=False, kw_only=True):
     reply_to: str | None = None
     """An address, or `Name <address>`."""
     attachments: Sequence[File] = ()
+    secret: Secret | None = None
+    """Its endpoint's, to sign with."""
+    keys: PushKeys | None = None
+    """Its browser's, to encrypt with."""
 
 
 class DeliveryError(Exception):
@@ -95,7 +101,7 @@ class InDoubt(DeliveryError):
     """The request may have been accepted: it was written, but no reply came."""
 
 
-Result = Literal["sent", "delivered"] | DeliveryError
+Result = Literal["sent", "delivered", "opened", "clicked"] | DeliveryError
 """What a provider says of one attempt."""
 
 

@@ -98,9 +98,24 @@ def _ascii_domain(domain: str) -> str:
     return idna.encode(domain, uts46=True).decode()
 
 
+def named_mailbox(text: str, setting: str = "") -> tuple[str, str]:
+    """The name and the checked address in `Name <address>`. A bad `setting` raises `Invalid`."""
+    name, address = split_address(text)
+    try:
+        return _CONTROLS.sub(" ", name), mailbox(address)
+    except Undeliverable:
+        if setting:
+            raise Invalid("must be an email address, or Name <address>", setting) from None
+        raise
+
+
+def subject_line(message: Message) -> str:
+    return _CONTROLS.sub(" ", message.content.title or "").strip()
+
+
 def subject(message: Message) -> str:
     """The Subject header's value, in ASCII. A long one is folded."""
-    line = _CONTROLS.sub(" ", message.content.title or "").strip()
+    line = subject_line(message)
     if line.isascii() and "=?" not in line and len(line) <= _LONGEST_HEADER_VALUE:
         return line
     return _encoded_words(line)

@@ -1,4 +1,4 @@
-"""What APNs and FCM messages have in common."""
+"""What APNs, FCM and web push messages have in common."""
 
 from collections.abc import Callable
 from hashlib import sha256
@@ -13,14 +13,16 @@ _MAX_PAYLOAD_BYTES = 4096
 _ELLIPSIS_BYTES = len("…".encode())
 
 
-def fitted_payload(message: Message, encode: Callable[[Message], bytes]) -> bytes:
+def fitted_payload(
+    message: Message, encode: Callable[[Message], bytes], most: int = _MAX_PAYLOAD_BYTES
+) -> bytes:
     """Encode the message within the providers' limit, if that can be done.
 
     The rendered content leaves room for usual ids, but a collapse key can take kilobytes. Then
     the body is cut. If that is not enough, the app gets the key's hash in place of the key.
     """
     payload = encode(message)
-    if (excess := len(payload) - _MAX_PAYLOAD_BYTES) <= 0:
+    if (excess := len(payload) - most) <= 0:
         return payload
     body = message.content.body
     kept = body.encode()[: -excess - _ELLIPSIS_BYTES].decode(errors="ignore")
@@ -28,7 +30,7 @@ def fitted_payload(message: Message, encode: Callable[[Message], bytes]) -> byte
         content = replace(message.content, body=shorten(body, len(kept)))
         return encode(replace(message, content=content))
     if message.collapse_key and (hashed := collapse_id(message)) != message.collapse_key:
-        return fitted_payload(replace(message, collapse_key=hashed), encode)
+        return fitted_payload(replace(message, collapse_key=hashed), encode, most)
     return payload
 
 

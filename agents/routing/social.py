@@ -137,6 +137,8 @@ class Social(DeliveryAgent[Aggregated]):
     ) -> None:
         deadline_ms = about.submitted_ms + uow.settings.deadline
         deliveries = dispatch.address(uow, about, user, channel, None, deadline_ms)
+        if silent:  # A browser must show every push, or it drops the subscription.
+            deliveries = [each for each in deliveries if each.platform != "web"]
         for delivery in deliveries:
             delivery.collapse_key, delivery.version = row.collapse_key, row.version
             delivery.silent = silent

@@ -4,7 +4,7 @@ from schemas.deliveries import EVENTS_PER_RUN
 from schemas.status import IN_PROGRESS, ChannelStatus, NotificationStatus, Status, StatusEvent
 
 _PRECEDENCE: list[Status] = [
-    "queued", "deferred", "read", "delivered", "sent", "unknown",
+    "queued", "deferred", "read", "clicked", "opened", "delivered", "sent", "unknown",
     "failed", "bounced", "expired", "cancelled", "rejected", "suppressed",
 ]  # fmt: skip
 _ERRORS = {"provider_error", "throttled", "bad_credentials", "in_doubt"}
@@ -13,6 +13,8 @@ _ERRORS = {"provider_error", "throttled", "bad_credentials", "in_doubt"}
 def current_status(events: list[StatusEvent]) -> NotificationStatus:
     """`events` are all of one notification's, in order."""
     latest = {event.delivery_id: event for event in events}
+    # An open may be reported after the click that it led to.
+    latest |= {event.delivery_id: event for event in events if event.status == "clicked"}
     whole = latest.get(None)
     if whole and whole.status in IN_PROGRESS and _has_been_routed_since(whole, events):
         del latest[None]

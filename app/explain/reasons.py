@@ -198,6 +198,8 @@ _AS_ENDINGS: dict[tuple[Status, Why], Meaning] = {
         "It only updates the app's badge, and waits because the user has had three silent pushes "
         "within the hour."
     ),
+    ("opened", "receipt"): Meaning("The provider reported that it was opened."),
+    ("clicked", "receipt"): Meaning("The provider reported that a link in it was followed."),
     ("suppressed", "quiet_hours"): Meaning(
         "The user's quiet hours leave no time at which it may be sent.", _ONLY_THEY
     ),

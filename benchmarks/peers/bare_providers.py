@@ -5,31 +5,39 @@ signed and sent, and its reply is read. What is the same for every reader is pre
 """
 
 import asyncio
+import hmac
 import json
 import re
 import ssl
 import sys
+import time
 import uuid
+from base64 import b64encode, urlsafe_b64decode
 from binascii import b2a_base64, b2a_qp
 from email.utils import formatdate
+from html import escape
 from urllib.parse import quote_plus
 
 import aiohttp
 import aiosmtplib
+import http_ece
 import msgspec
 import uvloop
 from botocore.auth import SigV4Auth
 from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
+from cryptography.hazmat.primitives.asymmetric import ec
 from h2.connection import H2Connection
 from h2.events import ResponseReceived
 from yarl import URL
 
 from agents.runtime.memory import tune_for_batches
 from benchmarks import campaigns
+from benchmarks.stand_ins import PUSH_KEYS
 
 # h2 walks every open stream to start another, so more streams would only slow it down.
 CALLS, STREAMS = 1000, 400
+_JSON = {"Content-Type": "application/json"}
 _UNSUBSCRIBE = "https://belfry.example/unsubscribe/" + "t" * 60
 
 
@@ -50,12 +58,16 @@ def _mail_headers(reader):
     return {"List-Unsubscribe": link, "List-Unsubscribe-Post": "List-Unsubscribe=One-Click"}
 
 
-async def _post_all(url, readers, request):
+async def _post_all(url, readers, request, endpoint=None):
+    """With `endpoint`, each reader has a URL of their own that ends so."""
+
     async def work():
         for reader in readers:
             headers, body = request(reader)
-            async with session.post(url, headers=headers, data=body) as response:
-                assert response.status == 200 and await response.read()
+            own = f"{url}/{reader['ref']}/{endpoint}" if endpoint else url
+            async with session.post(own, headers=headers, data=body) as response:
+                await response.read()
+                assert response.status == 200
 
     async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as session:
         await asyncio.gather(*(work() for _ in range(CALLS)))
@@ -105,6 +117,88 @@ async def ses(settings, content, readers):
         )
 
     await _post_to_aws(settings, "/v2/email/outbound-emails", "application/json", readers, request)
+
+
+async def sendgrid(settings, content, readers):
+    subject, plain, html = (_filler(content["email"][key]) for key in ("subject", "body", "html"))
+
+    def request(reader):
+        parts = {"text/plain": plain(reader), "text/html": html(reader)}
+        mail = {
+            "personalizations": [{"to": [{"email": f"{reader['ref']}@example.com"}]}],
+            "from": {"email": "news@shop.example.com", "name": "Shop"},
+            "subject": subject(reader),
+            "content": [{"type": kind, "value": text} for kind, text in parts.items()],
+            "headers": _mail_headers(reader),
+        }
+        return _JSON | {"Authorization": f"Bearer {settings['api_key']}"}, msgspec.json.encode(mail)
+
+    await _post_all(URL(f"{settings['base_url']}/v3/mail/send"), readers, request)
+
+
+async def postmark(settings, content, readers):
+    subject, plain, html = (_filler(content["email"][key]) for key in ("subject", "body", "html"))
+    headers = _JSON | {"X-Postmark-Server-Token": settings["server_token"]}
+
+    def request(reader):
+        mail = {"From": settings["sender"], "To": f"{reader['ref']}@example.com"}
+        mail |= {"Subject": subject(reader), "TextBody": plain(reader), "HtmlBody": html(reader)}
+        mail["Headers"] = [{"Name": name, "Value": v} for name, v in _mail_headers(reader).items()]
+        return headers, msgspec.json.encode(mail)
+
+    await _post_all(URL(f"{settings['base_url']}/email"), readers, request)
+
+
+async def webhook(settings, content, readers):
+    text = _filler(content["webhook"]["body"])
+
+    def request(reader):
+        body = msgspec.json.encode(content["webhook"] | {"body": text(reader)})
+        headers = {"webhook-id": reader["ref"], "webhook-timestamp": str(int(time.time()))}
+        signed = hmac.digest(bytes(32), ".".join([*headers.values(), ""]).encode() + body, "sha256")
+        return _JSON | headers | {"webhook-signature": f"v1,{b64encode(signed).decode()}"}, body
+
+    await _post_all(settings["base_url"], readers, request, "webhook")
+
+
+async def slack(settings, content, readers):
+    text = _filler("{title}\n{body}".format_map(content["chat"]), escape)
+
+    def request(reader):
+        return _JSON, msgspec.json.encode({"text": text(reader), "mrkdwn": False})
+
+    await _post_all(settings["base_url"], readers, request, "slack")
+
+
+async def teams(settings, content, readers):
+    text = _filler(content["chat"]["body"])
+
+    def request(reader):
+        runs = ({"type": "TextRun", "text": t} for t in (content["chat"]["title"], text(reader)))
+        blocks = [{"type": "RichTextBlock", "inlines": [run]} for run in runs]
+        card = {"type": "AdaptiveCard", "version": "1.2", "body": blocks}
+        attachment = {"contentType": "application/vnd.microsoft.card.adaptive", "content": card}
+        return _JSON, msgspec.json.encode({"type": "message", "attachments": [attachment]})
+
+    await _post_all(settings["base_url"], readers, request, "teams")
+
+
+async def webpush(settings, content, readers):
+    """`http_ece` is what pywebpush encrypts with."""
+    text = _filler(content["push"]["body"])
+    point, auth = (urlsafe_b64decode(each + "==") for each in PUSH_KEYS.values())
+    headers = {
+        "Authorization": "vapid t=" + "t" * 320,
+        "Content-Encoding": "aes128gcm",
+        "TTL": "60",
+    }
+
+    def request(reader):
+        payload = msgspec.json.encode(content["push"] | {"body": text(reader)})
+        key = ec.generate_private_key(ec.SECP256R1())
+        return headers, http_ece.encrypt(payload, private_key=key, dh=point, auth_secret=auth)
+
+    await _post_all(settings["base_url"], readers, request, "webpush")
 
 
 async def fcm(settings, content, readers):
@@ -190,7 +284,8 @@ def main(settings, seed, count):
         reader | {"token": uuid.uuid4().hex * 2, "unsubscribe_url": _UNSUBSCRIBE}
         for reader in campaigns.readers(seed, count)
     ]
-    send = {each.__name__: each for each in (apns, fcm, sns, ses, smtp)}[settings["kind"]]
+    senders = apns, fcm, sns, ses, smtp, sendgrid, postmark, webhook, slack, teams, webpush
+    send = {each.__name__: each for each in senders}[settings["kind"]]
     tune_for_batches()  # The worker's advantage, which any sender could have.
     uvloop.run(send(settings, campaigns.content(seed), iter(readers)))
 

@@ -7,6 +7,7 @@ from itertools import pairwise
 
 from msgspec import NODEFAULT, Struct, inspect
 
+from agents.providers.registry import BUILT_IN, settings_type
 from schemas.providers import CommonSettings
 from schemas.secret import Secret
 from schemas.settings import Settings
@@ -69,11 +70,12 @@ def _section(path, struct):
         name, kind = f"{path}.{field.name}".lstrip("."), field.type
         if isinstance(kind, inspect.DictType):
             name, kind = f"{name}.{'CHANNEL' if name == 'channels' else 'NAME'}", kind.value_type
-        if isinstance(kind, inspect.StructType):
-            inner += _section(name, kind)
-        elif field.name == "providers" and not path:
+        if field.name == "providers" and not path:
             common = ", ".join(f"`{each}`" for each in CommonSettings.__struct_fields__)
-            inner += [_PROVIDERS.format(common), *map(_provider, kind.types), ""]
+            kinds = (inspect.type_info(settings_type(each.name)) for each in BUILT_IN)
+            inner += [_PROVIDERS.format(common), *map(_provider, kinds), ""]
+        elif isinstance(kind, inspect.StructType):
+            inner += _section(name, kind)
         else:
             cells = f"`{field.name}`", _type(field.type), _default(field), meanings[field.name]
             yield f"| {' | '.join(cells)} |"

@@ -5,6 +5,7 @@ from collections import Counter
 
 import msgspec
 
+from agents.providers.registry import settings_type
 from schemas.secret import Secret
 from schemas.settings import Settings
 from schemas.times import Duration
@@ -26,7 +27,13 @@ def settings(toml=""):
     def custom(kind, text):
         return Secret(text) if kind is Secret else Duration.parse(text)
 
-    return msgspec.convert(tomllib.loads(toml), Settings, dec_hook=custom)
+    document = tomllib.loads(toml)
+    providers = {
+        name: msgspec.convert(own, settings_type(own["kind"]), dec_hook=custom)
+        for name, own in document.pop("providers", {}).items()
+    }
+    rest = msgspec.convert(document, Settings, dec_hook=custom)
+    return msgspec.structs.replace(rest, providers=providers)
 
 
 def template(channels="sms", body="{{ text }}", **options):
