@@ -3,6 +3,7 @@
 from typing import Literal
 
 from schemas.addresses import SuppressionReason
+from schemas.consent import Change
 from schemas.deliveries import Delivery
 from schemas.stored import Stored
 
@@ -26,6 +27,8 @@ class AddressChange(Stored):
     """With `check`: it goes on to its sender, with the verdict."""
     report_id: str = ""
     """The provider's own, if the time is only that of its arrival."""
+    is_recorded: bool = False
+    """Whether the record of consent of `user_id` has this change already."""
 
 
 class AddressNews(Stored):
@@ -36,6 +39,8 @@ class AddressNews(Stored):
     kind: Literal["usable", "taken"] | SuppressionReason
     at_ms: int
     unsubscribed: bool = False
+    cause: Change | None = None
+    """What has just changed, if that belongs in the user's record of consent."""
 
 
 class Erasure(Stored):

@@ -100,6 +100,7 @@ class UserUpdate(Struct, gc=False, omit_defaults=True, rename="camel"):
     secret: str | None = None
     endpoint_id: Annotated[str, Meta(pattern="^[0-9a-f]{16}$")] | None = None
     """In place of `url`, the endpoint to remove."""
+    via: Annotated[Any, Meta(description="`belfry publish` sets it to `file`.")] = None
 
     def __repr__(self) -> str:
         return f"UserUpdate({self.type}, ***)"

@@ -87,6 +87,8 @@ def with_withdrawals_of(error: Invalid, document: dict[str, Any]) -> Invalid:
     source = given.get("source")
     if isinstance(source, str) and is_valid(source=source[:_MAX_SOURCE_CHARS]):
         found["source"] = source[:_MAX_SOURCE_CHARS]
+    if given.get("via") == "file":
+        found["via"] = "file"
 
     applied = "erasure applies" if kind == "erase" else "opt-outs and removals apply"
     partial = type(error)(f"{error.problem} (only its {applied})", error.field)

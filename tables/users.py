@@ -5,6 +5,7 @@ from typing import Any, Literal
 from msgspec import Struct, field
 
 from schemas.addresses import SuppressionReason
+from schemas.consent import Change, Via
 from schemas.content import ChannelName, Platform
 from schemas.endpoints import EndpointChannel, PushKeys
 from schemas.stored import Part, Stored
@@ -44,6 +45,35 @@ class CategoryChoice(Part):
     """When each channel, or `digest`, was last set or reset."""
 
 
+class ConsentChange(Part):
+    """A `ConsentEvent`, as it is kept with its user."""
+
+    change: Change
+    made_ms: int
+    via: Via
+    caller: str | None = None
+    source: str | None = None
+    category: str | None = None
+    channel: ChannelName | None = None
+    allowed: bool | None = None
+    previous: bool | None = None
+    at_ms: int = 0
+    number: int = 0
+
+
+class Replaced(Part):
+    """A user's choices for one category, before an unsubscribe link turned it off."""
+
+    enabled: bool | None
+    channels: dict[ChannelName, bool]
+
+
+class Undo(Part):
+    at_ms: int
+    before: dict[str, Replaced]
+    """By category."""
+
+
 class Quiet(Struct, array_like=True, frozen=True, gc=False):
     start: str
     end: str
@@ -81,6 +111,10 @@ class User(Stored):
     muted_entities: dict[str, int] = field(default_factory=dict)
     """By `TYPE:ID`, since when."""
     endpoints: list[Endpoint] = field(default_factory=list)
+    consent_log: bytes = b""
+    """The latest `ConsentChange`s, packed, so that sending a message need not decode them."""
+    undos: dict[str, Undo] | None = None
+    """By the category that a link turned off."""
 
     def is_suppressed(self, channel: ChannelName) -> bool:
         return self.suppressions.get(channel, "unchecked") != "unchecked"

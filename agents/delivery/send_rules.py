@@ -1,17 +1,25 @@
 """Decides, just before a call, whether a delivery is still wanted, and in which hours it may go."""
 
+from collections.abc import Mapping
+
 from agents.channels import get_channel
 from agents.routing import hours
 from agents.users import consent, profiles
 from schemas.deliveries import Delivery
+from schemas.documents import Category
 from schemas.settings import DeliverySettings
 from schemas.status import Status, Why
 from tables.users import User
 
 
 def reason_to_stop(
-    delivery: Delivery, user: User, *, cancelled_by_caller: bool, cancelled_by_operator: bool
-) -> tuple[Status, Why] | None:
+    delivery: Delivery,
+    user: User,
+    opt_in: Mapping[str, Category],
+    *,
+    cancelled_by_caller: bool,
+    cancelled_by_operator: bool,
+) -> tuple[Status, Why] | tuple[Status, Why, str | None] | None:
     about, channel = delivery.about, delivery.channel
     if user.was_erased_since(about.submitted_ms):
         return "cancelled", "erased"
@@ -19,10 +27,10 @@ def reason_to_stop(
         return "cancelled", "cancelled_by_caller"
     if cancelled_by_operator:
         return "cancelled", "cancelled_by_operator"
-    if (why := consent.opt_out(user, about) or consent.channel_opt_out(user, channel)) and (
+    if (refusal := consent.refusal(user, about, channel, opt_in)) and (
         not consent.overrides_opt_outs(about, required=delivery.required, direct=delivery.direct)
     ):
-        return "suppressed", why
+        return "suppressed", *refusal
     if delivery.suppressed or (
         user.suppressions and not delivery.direct and user.is_suppressed(channel)
     ):

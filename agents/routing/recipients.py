@@ -1,10 +1,13 @@
 """Decides which addresses a notification goes to on one channel."""
 
+from collections.abc import Mapping
+
 from agents.channels import Channel
 from agents.users import consent
+from agents.users.consent import Refusal
 from schemas.deliveries import Delivery, NotificationMeta
+from schemas.documents import Category
 from schemas.requests import Recipient
-from schemas.status import Why
 from tables.users import User
 
 
@@ -20,17 +23,18 @@ def deliveries_for(
     to: Recipient | None,
     deadline_ms: int,
     overrides_opt_outs: bool,
-) -> tuple[list[Delivery], Why | None]:
+    opt_in: Mapping[str, Category],
+) -> tuple[list[Delivery], Refusal | None]:
     """A delivery, with no content yet, for each address.
 
     If the channel cannot be used, it returns the reason, and one delivery to report it on.
     """
     name, direct = channel.name, is_direct(to)
-    why = None if overrides_opt_outs else consent.channel_opt_out(user, name)
-    if not why and user.suppressions and not direct and user.is_suppressed(name):
-        why = "address_suppressed"
-    if why:
-        return [unaddressed(about, channel)], why
+    refusal = None if overrides_opt_outs else consent.refusal(user, about, name, opt_in)
+    if not refusal and user.suppressions and not direct and user.is_suppressed(name):
+        refusal = Refusal("address_suppressed", user.suppressions[name])
+    if refusal:
+        return [unaddressed(about, channel)], refusal
     destinations = channel.direct_destinations(to) if to and direct else channel.destinations(user)
     deliveries: list[Delivery] = []
     for each in destinations:
@@ -40,7 +44,9 @@ def deliveries_for(
         delivery.direct, delivery.zones, delivery.owner = direct, each.zones, each.owner
         delivery.address_provider = each.provider
         deliveries.append(delivery)
-    return (deliveries, None) if deliveries else ([unaddressed(about, channel)], "no_address")
+    if not deliveries:
+        return [unaddressed(about, channel)], Refusal("no_address")
+    return deliveries, None
 
 
 def unaddressed(about: NotificationMeta, channel: Channel) -> Delivery:

@@ -1,17 +1,22 @@
 """Knows who holds each address, and which addresses nothing may be sent to."""
 
+from typing import cast
+
 from msgspec.structs import replace
 
 from agents.channels import channel_topics, queue_of
 from agents.routing import limits
 from agents.runtime.agent import Agent, Lane
 from agents.runtime.batch import Batch
+from agents.users import consent_log
 from schemas.addresses import SuppressionReason
+from schemas.consent import Change
 from schemas.errors import Invalid
 from schemas.ids import hash_in_id, hash_of, key_for
 from schemas.messages import AddressChange, AddressNews
+from schemas.requests import user_id_for
 from schemas.stored import unpacker
-from schemas.topics import ADDRESS_CHANGES, ADDRESS_NEWS
+from schemas.topics import ADDRESS_CHANGES, ADDRESS_NEWS, CONSENT_EVENTS
 from tables.addresses import ADDRESSES, HOLDERS, REPORTS_KEPT, Address, Holder
 from tables.limits import RECENT_SENDS
 
@@ -19,7 +24,7 @@ from tables.limits import RECENT_SENDS
 class Addresses(Agent[AddressChange]):
     source = ADDRESS_CHANGES
     tables = (ADDRESSES, HOLDERS, RECENT_SENDS)
-    outputs = (ADDRESS_NEWS, *channel_topics())
+    outputs = (ADDRESS_NEWS, CONSENT_EVENTS, *channel_topics())
     lane = Lane.URGENT
     batch_size = 1000
     decode_all = staticmethod(unpacker(AddressChange))
@@ -118,8 +123,17 @@ class Addresses(Agent[AddressChange]):
 
 def _announce(batch: Batch, change: AddressChange, address: Address, *, widely: bool) -> None:
     """Tell the address's holders of its new state, and with `widely` every partition too."""
-    for _, holder in batch.scan(HOLDERS, change.fingerprint):
-        batch.post(ADDRESS_NEWS, hash_of(holder.user_id), _news(holder.user_id, change, address))
+    cause = cast(Change, change.kind) if change.kind in consent_log.OF_ADDRESSES else None
+    holders = [holder.user_id for _, holder in batch.scan(HOLDERS, change.fingerprint)]
+    for user_id in holders:
+        news = _news(user_id, change, address)
+        news.cause = None if change.is_recorded and user_id == change.user_id else cause
+        batch.post(ADDRESS_NEWS, hash_of(user_id), news)
+    own_id = user_id_for(change.fingerprint)
+    if cause and not holders and not (change.is_recorded and own_id == change.user_id):
+        noted = consent_log.of_address(cause, change.at_ms, None)
+        noted.at_ms, noted.number = batch.now_ms, change.at_ms  # No user numbers these.
+        batch.send(CONSENT_EVENTS, own_id, consent_log.events(own_id, [noted])[0])
     if widely:  # Marketing that was addressed by `to` may be in any partition's backlog.
         for number in range(batch.layout.partitions):
             batch.post(ADDRESS_NEWS, number, _news("", change, address))

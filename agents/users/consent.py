@@ -1,9 +1,11 @@
 """Whether a user may be sent something. The router asks, and the sender asks again."""
 
-from typing import Literal
+from collections.abc import Mapping
+from typing import Literal, NamedTuple
 
-from schemas.content import ChannelName
+from schemas.content import CHANNEL_NAMES, ChannelName, Priority
 from schemas.deliveries import NotificationMeta
+from schemas.documents import Category
 from schemas.status import Why
 from schemas.times import DAY_MS, HOUR_MS, Duration
 from tables.notifications import FrequencyCounters
@@ -14,26 +16,84 @@ SILENT_PUSHES_PER_HOUR = 3
 
 DigestChoice = Duration | Literal["daily", "weekly", "off"]
 
+CLASSES: dict[Priority | None, str] = {"marketing": "marketing", "social": "engagement"}
+"""The category that covers every message of a class."""
+
+
+class Refusal(NamedTuple):
+    why: Why
+    detail: str | None = None
+    """The rule that won, in words."""
+
 
 def overrides_opt_outs(about: NotificationMeta, *, required: bool, direct: bool) -> bool:
     return about.priority == "transactional" and (required or direct)
 
 
-def opt_out(user: User, about: NotificationMeta) -> Why | None:
-    categories = user.categories
-    if not categories:
+def refusal(
+    user: User, about: NotificationMeta, channel: ChannelName, opt_in: Mapping[str, Category]
+) -> Refusal | None:
+    """Why the user is not to get this message on this channel, unless it overrides opt-outs.
+
+    `opt_in` has the categories that are off by default on any channel.
+    """
+    if (user.categories or user.choices or opt_in) and (
+        found := _by_category(user, about, channel, opt_in)
+    ):
+        return found
+    if user.channels.get(channel, True):
         return None
-    if about.priority == "marketing" and not categories.get("marketing", True):
-        return "marketing_opt_out"
-    # A social notification's category is its event type, and `engagement` covers them all.
-    whole_class = categories.get("engagement", True) if about.priority == "social" else True
-    is_exempt = about.priority == "transactional" and about.category == "marketing"
-    is_wanted = categories.get(about.category or "", whole_class)
-    return None if is_wanted or is_exempt else "category_opt_out"
+    return Refusal("channel_opt_out", f"the user's choice for {channel}")
 
 
-def channel_opt_out(user: User, channel: ChannelName) -> Why | None:
-    return None if user.channels.get(channel, True) else "channel_opt_out"
+def opt_out(user: User, about: NotificationMeta, opt_in: Mapping[str, Category]) -> Refusal | None:
+    """The refusal of its category or class, if no channel is left. It can then end as a whole."""
+    found = None
+    if user.categories or user.choices or opt_in:
+        for channel in CHANNEL_NAMES:
+            if not (found := _by_category(user, about, channel, opt_in)):
+                break
+    return found
+
+
+def refused_channels(
+    user: User, about: NotificationMeta, opt_in: Mapping[str, Category]
+) -> tuple[ChannelName, ...]:
+    return tuple(each for each in CHANNEL_NAMES if refusal(user, about, each, opt_in))
+
+
+def _by_category(
+    user: User, about: NotificationMeta, channel: ChannelName, opt_in: Mapping[str, Category]
+) -> Refusal | None:
+    """The first rule that speaks decides.
+
+    1. An opt-out from all marketing.
+    2. The choice for the category.
+    3. An opt-out from all social messages, whose categories are their event types.
+    4. The category's default. Opting in to a whole class opts in to none of its categories.
+    5. The class's default, unless the user has opted in to the class.
+    """
+    category, whole = about.category or "", CLASSES.get(about.priority, "")
+    if category == "marketing" and about.priority == "transactional":
+        return None
+    wants_class = chosen(user, whole, channel)
+    if wants_class is False and whole == "marketing":
+        return _by_choice("marketing_opt_out", user, whole, channel)
+    if (wants := chosen(user, category, channel)) is not None:
+        return None if wants else _by_choice("category_opt_out", user, category, channel)
+    if wants_class is False:
+        return _by_choice("category_opt_out", user, whole, channel)
+    for name in (category,) if wants_class else (category, whole):
+        if name in opt_in and not opt_in[name].is_on(channel):
+            scope = name if opt_in[name].default is False else f"{name} by {channel}"
+            return Refusal("not_opted_in", f"the default for {scope}")
+    return None
+
+
+def _by_choice(why: Why, user: User, category: str, channel: ChannelName) -> Refusal:
+    own = user.choices.get(category)
+    scope = f"{category} by {channel}" if own and channel in own.channels else category
+    return Refusal(why, f"the user's choice for {scope}")
 
 
 def chosen(user: User, category: str, channel: ChannelName) -> bool | None:

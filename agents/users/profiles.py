@@ -102,6 +102,7 @@ def only_withdrawals(update: UserUpdate) -> UserUpdate:
         token=update.token if update.type == "device_removed" else None,
         clear=update.clear,
         source=update.source,
+        via=update.via,
         muted=muted and Muted(_mutes_in(muted.actors), _mutes_in(muted.entities)),
         url=update.url if removes_endpoint else None,
         endpoint_id=update.endpoint_id if removes_endpoint else None,
@@ -119,12 +120,16 @@ def apply_news(user: User, news: AddressNews) -> None:
             if news.fingerprint in map(fingerprint, spellings):
                 remove_device(user, device.token, news.at_ms)
         return
-    for channel, address in addresses_of(user).items():
-        if fingerprint(address) == news.fingerprint:
-            user.suppressions.pop(channel, None)
-            if news.kind != "usable":
-                user.suppressions[channel] = news.kind
-            _set_unsubscribed(user, channel, news.unsubscribed)
+    if channel := channel_of(user, news.fingerprint):
+        user.suppressions.pop(channel, None)
+        if news.kind != "usable":
+            user.suppressions[channel] = news.kind
+        _set_unsubscribed(user, channel, news.unsubscribed)
+
+
+def channel_of(user: User, address_fingerprint: bytes) -> ChannelName | None:
+    held = addresses_of(user).items()
+    return next((name for name, each in held if fingerprint(each) == address_fingerprint), None)
 
 
 def remove_device(user: User, token: str, at_ms: int) -> list[Claim]:

@@ -24,8 +24,21 @@ _NO_PUBLIC_URL = (
 class Link(NamedTuple):
     user_id: str
     category: str = "marketing"
+    """What one click ends."""
     address: bytes | None = None
     """The fingerprint of the address that it was sent to."""
+    own_category: str | None = None
+    """For marketing, the message's own category."""
+    brand: str | None = None
+    locale: str | None = None
+    """The request's, if it gave one."""
+
+    @property
+    def scopes(self) -> tuple[str | None, str]:
+        """The categories that its page offers: the message's own, and the one for its class."""
+        whole = "marketing" if self.category == "marketing" else "engagement"
+        own = self.own_category or self.category
+        return None if own == whole else own, whole
 
 
 def needs_link(template: CompiledTemplate, channel: Channel, priority: Priority | None) -> bool:
@@ -40,12 +53,16 @@ def can_link(uow: UnitOfWork) -> bool:
     return bool(uow.dependencies.public_url)
 
 
-def url_for(uow: UnitOfWork, delivery: Delivery) -> str:
+def url_for(uow: UnitOfWork, delivery: Delivery, locale: str | None = None) -> str:
     about, secret, link = delivery.about, uow.controls.secrets[0], None
+    user_id, category, brand = about.user_id, about.category, about.brand
     if about.priority == "social":
-        link = Link(about.user_id, about.category or "engagement")
-    elif delivery.direct or get_channel(delivery.channel).always_links_unsubscribe:
-        link = Link(about.user_id, address=fingerprint(delivery.address))
+        link = Link(user_id, category or "engagement", None, None, brand, locale)
+    elif get_channel(delivery.channel).always_links_unsubscribe:
+        link = Link(user_id, "marketing", fingerprint(delivery.address), category, brand, locale)
+    elif (declared := category and uow.controls.is_declared(category)) or brand or delivery.direct:
+        address = fingerprint(delivery.address) if delivery.direct else None
+        link = Link(user_id, "marketing", address, category if declared else None, brand)
     # Where the user's id says it all, the link is kept short: an SMS is paid for by its length.
     if not link or link == _plain_link(about.user_id):
         token = tokens.issue(secret, "unsubscribe", about.user_id)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from functools import partial
+from typing import Literal
 
 import msgspec
 
@@ -10,43 +11,50 @@ from agents.delivery import letters, lifecycle
 from agents.inbox.rows import Inbox
 from agents.routing import limits
 from agents.routing.notification import end
-from agents.unit_of_work import BULK_TABLES, UnitOfWork
-from agents.users import profiles
+from agents.runtime.batch import Batch
+from agents.unit_of_work import BULK_TABLES, Dependencies, UnitOfWork
+from agents.users import consent, consent_log, effective, profiles, undo
+from agents.users.consent_log import Origin
 from agents.users.erasure import erasure_marker
 from agents.users.unsubscribe import Link
 from schemas.addresses import fingerprint
 from schemas.deliveries import NotificationMeta
 from schemas.errors import Invalid
 from schemas.messages import AddressChange, Erasure
-from schemas.preferences import category_name
-from schemas.topics import ADDRESS_CHANGES, CONTROLS, ERASURES, USER_UPDATES
+from schemas.preferences import Choice
+from schemas.settings import EventTypeSettings
+from schemas.topics import ADDRESS_CHANGES, CONSENT_EVENTS, CONTROLS, ERASURES, USER_UPDATES
 from schemas.users import UserUpdate
 from tables.addresses import address_hash
 from tables.erasures import AWAITED, Awaited
 from tables.notifications import DELIVERIES, DIGESTS, FREQUENCY_COUNTERS, PENDING
-from tables.users import User
+from tables.users import ConsentChange, User
 
 _NEEDS_TIME = (
     "updatedAt: is required for 30 days after this id's erasure, to tell a new update from an old "
     "one. Only its opt-outs and removals were applied"
 )
+_KAFKA, _FILE = Origin("kafka"), Origin("file")
 
 
 class PartlyApplied(Invalid):
     """Some of an update was past a user's limits. The rest has been applied, and must be kept."""
 
 
-def apply(uow: UnitOfWork, change: UserUpdate, arrived_ms: int, *, is_live: bool = False) -> User:
+def apply(
+    uow: UnitOfWork, change: UserUpdate, arrived_ms: int, origin: Origin | None = None
+) -> User:
     """Apply one update, and return the user as they now are.
 
-    `is_live` says that it was made just now, as over HTTP, and so is no resend of an old one.
+    One with an `origin` was made just now, as over HTTP. One from Kafka may be an old one, resent.
     An erased id starts again only with a profile that is known to be later than the erasure.
 
     Raises:
         PartlyApplied
     """
     user_id, user = change.user_id, uow.user(change.user_id) or User()
-    is_live = is_live and not change.updated_ms
+    is_live = bool(origin) and not change.updated_ms
+    origin = origin or (_FILE if change.via == "file" else _KAFKA)
     if not is_live and profiles.may_predate_erasure(user, change, arrived_ms):
         if user.erased or change.updated_ms:
             return user
@@ -60,15 +68,31 @@ def apply(uow: UnitOfWork, change: UserUpdate, arrived_ms: int, *, is_live: bool
             return user
         change = profiles.only_withdrawals(change)  # It may have overtaken the new profile.
     if change.type == "erase":
+        if user.channels or user.categories or user.choices:
+            record(uow.batch, user_id, user, [ConsentChange("erase", arrived_ms, *origin)])
         return _erase(uow, user_id, user, arrived_ms)
     # A time in the future would overrule every opt-out until then.
     at_ms = min(change.updated_ms or arrived_ms, arrived_ms)
-    claims, refusal = profiles.apply_update(user, change, at_ms, partial(_is_in_use, uow))
+    named = change.categories or ()
+    before = consent_log.choices(user, named) if named or change.channels else None
+    # Messages are sent in a link's category, even if its template has gone since.
+    is_in_use = bool if origin.via == "link" else partial(_is_in_use, uow)
+    claims, refusal = profiles.apply_update(user, change, at_ms, is_in_use)
+    if before is not None:
+        after = consent_log.choices(user, named)
+        if changes := consent_log.differences(before, after, at_ms, origin, change.source):
+            record(uow.batch, user_id, user, changes)
     tell_addresses(uow, user_id, claims, at_ms)
     uow.save_user(user_id, user)
     if refusal:
         raise PartlyApplied(f"{refusal.problem}. The rest of the update applies", refusal.field)
     return user
+
+
+def record(batch: Batch, user_id: str, user: User, changes: list[ConsentChange]) -> None:
+    """Publish changes of consent, and add them to `user`, whom the caller saves."""
+    for event in consent_log.append(user_id, user, changes, batch.now_ms):
+        batch.send(CONSENT_EVENTS, user_id, event)
 
 
 def report(uow: UnitOfWork, user_id: str, arrived_ms: int, reason: str) -> None:
@@ -79,20 +103,64 @@ def report(uow: UnitOfWork, user_id: str, arrived_ms: int, reason: str) -> None:
 
 
 def _is_in_use(uow: UnitOfWork, category: str) -> bool:
-    names = ["marketing", "engagement", *uow.dependencies.settings.aggregation.event_types]
-    names += (each.template.category for each in uow.controls.readable_templates())
-    return category in map(category_name, names)
+    is_class = category in consent.CLASSES.values()
+    return is_class or category in uow.controls.categories() or category in usage(uow.dependencies)
 
 
-def unsubscribe(uow: UnitOfWork, link: Link) -> None:
-    """Opt the user out of the link's category. For marketing, opt out their addresses too."""
-    opt_out = UserUpdate("preferences", link.user_id, categories={link.category: False})
-    user = apply(uow, opt_out, uow.now_ms, is_live=True)
-    if link.category == "marketing":
-        held = map(fingerprint, profiles.addresses_of(user).values())
-        for key in filter(None, {link.address, *held}):
-            change = AddressChange("unsubscribe", key, uow.now_ms, link.user_id)
-            uow.batch.post(ADDRESS_CHANGES, address_hash(key), change)
+def usage(dependencies: Dependencies) -> dict[str, effective.Usage]:
+    """By category, what is sent in it."""
+    aggregation = dependencies.settings.aggregation
+    by_event_type = {
+        name: (aggregation.types.get(name) or EventTypeSettings()).template
+        for name in aggregation.event_types
+    }
+    return effective.usage_of(dependencies.controls.readable_templates(), by_event_type)
+
+
+def unsubscribe(uow: UnitOfWork, link: Link, category: str, source: str) -> User:
+    """Opt the user out of one of the link's categories. For marketing, their addresses too."""
+    user, names = uow.user(link.user_id) or User(), [category]
+    if category == "engagement":  # It would not cover a category that they have turned on.
+        social = (n for n, use in usage(uow.dependencies).items() if "social" in use.priorities)
+        names += (n for n in social if n != category and undo.has_opt_in(user, n))
+    replaced = undo.replaced(user, category, names)
+    opt_outs: dict[str, Choice] = dict.fromkeys(names, False)
+    change = UserUpdate("preferences", link.user_id, categories=opt_outs, source=source)
+    log_before = user.consent_log
+    user = apply(uow, change, uow.now_ms, Origin("link"))
+    if not user.erased:
+        undo.remember(user, category, replaced, uow.now_ms)
+    if category == "marketing":
+        is_recorded = user.consent_log != log_before
+        _tell_readers_addresses(uow, link, user, "unsubscribe", is_recorded=is_recorded)
+    return user
+
+
+def resubscribe(uow: UnitOfWork, link: Link, category: str) -> User:
+    """Put back what a link turned off, if nothing else has changed that category since."""
+    user = uow.user(link.user_id) or User()
+    if not (restored := undo.restoration(user, category)):
+        return user
+    change = UserUpdate("preferences", link.user_id, categories=restored, source="undo")
+    user = apply(uow, change, uow.now_ms, Origin("link"))
+    undo.remember(user, category, {}, uow.now_ms)
+    if category == "marketing" and user.categories.get(category) is not False:
+        _tell_readers_addresses(uow, link, user, "resubscribe", is_recorded=True)
+    return user
+
+
+def _tell_readers_addresses(
+    uow: UnitOfWork,
+    link: Link,
+    user: User,
+    kind: Literal["unsubscribe", "resubscribe"],
+    *,
+    is_recorded: bool,
+) -> None:
+    held = map(fingerprint, profiles.addresses_of(user).values())
+    for key in filter(None, dict.fromkeys([link.address, *held])):
+        change = AddressChange(kind, key, uow.now_ms, link.user_id, is_recorded=is_recorded)
+        uow.batch.post(ADDRESS_CHANGES, address_hash(key), change)
 
 
 def readmit(uow: UnitOfWork, user_id: str) -> None:
@@ -120,6 +188,7 @@ def tell_addresses(
 ) -> None:
     for kind, address in claims:
         change = AddressChange(kind, fingerprint(address), at_ms, user_id)
+        change.is_recorded = kind == "resubscribe"
         uow.batch.post(ADDRESS_CHANGES, address_hash(change.fingerprint), change)
 
 

@@ -28,11 +28,11 @@ class Destination(Protocol):
     def delete(self, name: str) -> None: ...
 
 
-def open_destination(location: str) -> Destination:
+def open_destination(location: str, folder: str = "") -> Destination:
     if on_s3 := re.fullmatch(r"s3://([^/]+)/*(.*?)/*", location, re.IGNORECASE):
         from app.archive.bucket import Bucket
 
-        return Bucket(*on_s3.groups())
+        return Bucket(on_s3[1], f"{on_s3[2]}/{folder}".strip("/"))
     if not location.strip() or re.match(r"\w{2,}:/", location):
         raise BelfryError("The destination must be a directory, or s3://BUCKET/PREFIX.")
-    return Folder(Path(location).expanduser())
+    return Folder(Path(location).expanduser() / folder)

@@ -16,6 +16,7 @@ from agents.users.devices import canonical
 from app.explain.reasons import SUPPRESSIONS
 from app.explain.stories import Fact, Story, moment, story_of
 from schemas.addresses import clean_address, masked
+from schemas.consent import ConsentEvent
 from schemas.errors import Invalid
 from schemas.ids import ID_LENGTH, is_id
 from schemas.status import NotificationStatus, StatusEvent
@@ -25,6 +26,7 @@ Get = Callable[[str], Awaitable[Any]]
 """The parsed JSON at a path of the API, or None if that answers 404."""
 
 _HOLDERS_SHOWN = 5
+_MOST_SHOWN = 10
 NO_TRACE = (
     "History is kept for 30 days. A request leaves none while it is still unread in Kafka, or if "
     "it was refused over HTTP, where the reply gave the reason."
@@ -55,6 +57,10 @@ class _Events(Struct):
 class _Page(Struct):
     items: list[NotificationStatus]
     next: str | None = None
+
+
+class _Consent(Struct):
+    items: list[ConsentEvent]
 
 
 class _Profile(Struct):
@@ -108,6 +114,8 @@ async def user(get: Get, user_id: str, limit: int, cursor: str = "", key: str = 
     if profile := await _read(get, path, _Profile):
         preferences = await _read(get, f"{path}/preferences", Preferences)
         finding.facts = [*_reach(profile), *_choices(preferences or Preferences())]
+        record = await _read(get, f"{path}/consent", _Consent)
+        finding.facts += map(_consent_fact, record.items[:_MOST_SHOWN] if record else ())
     query = urlencode({"limit": limit, "cursor": cursor, "idempotencyKey": key})
     if page := await _read(get, f"{path}/notifications?{query}", _Page):
         finding.stories, finding.older = await _stories(get, page), page.next
@@ -177,5 +185,17 @@ def _choices(preferences: Preferences) -> Iterator[Fact]:
         refused = (key for key, value in entries.items() if value is False)
         off += (name if key == "enabled" else f"{name} by {key}" for key in refused)
     yield Fact("Turned off", ", ".join(off) or "nothing", is_obstacle=bool(off))
+    if muted := preferences.muted:
+        names = [*muted.actors, *muted.entities]
+        yield Fact(
+            "Muted", ", ".join(names[:_MOST_SHOWN]) + " and others" * bool(names[_MOST_SHOWN:])
+        )
     if hours := preferences.quiet_hours:
         yield Fact("Quiet hours", f"{hours.start} to {hours.end} {hours.tz or ''}".strip())
+
+
+def _consent_fact(event: ConsentEvent) -> Fact:
+    subject = " by ".join(filter(None, (event.category, event.channel)))
+    origin = ", ".join(filter(None, (event.via, event.caller, event.source)))
+    change = f"{event.change.replace('_', '-')} {subject}".strip()
+    return Fact("Consent", f"{moment(event.updated_at)}: {change} ({origin})")

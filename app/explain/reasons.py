@@ -123,6 +123,9 @@ MEANINGS: dict[Why, Meaning] = {
     ),
     "channel_opt_out": Meaning("The user has turned this channel off.", _ONLY_THEY),
     "category_opt_out": Meaning("The user has turned this category off.", _ONLY_THEY),
+    "not_opted_in": Meaning(
+        "Its category is off by default, and the user has not turned it on.", _ONLY_THEY
+    ),
     "marketing_opt_out": Meaning("The user has unsubscribed from marketing.", _ONLY_THEY),
     "frequency_cap": Meaning(
         "The user had already had a day's worth of marketing on this channel.",

@@ -12,6 +12,7 @@ from schemas.status import ChannelStatus, NotificationStatus, StatusEvent
 
 # Their due time is only when Belfry looks again.
 _OPEN_ENDED = ("paused", "provider_unavailable")
+_BY_RULE = ("channel_opt_out", "category_opt_out", "marketing_opt_out", "not_opted_in")
 
 
 class Fact(NamedTuple):
@@ -93,7 +94,9 @@ def _step(event: StatusEvent) -> Step:
 
 
 def _notes(event: StatusEvent) -> Iterator[str]:
-    if event.detail:
+    if event.detail and event.reason in _BY_RULE:
+        yield f"decided by {event.detail}"
+    elif event.detail:
         yield f"see {event.detail}" if event.reason == "digested" else event.detail
     if event.due_at and event.reason not in _OPEN_ENDED:
         yield f"until {moment(event.due_at)}"

@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from agents.users import preferences, profiles, tokens
+from agents.users.consent_log import Origin
 from app.http.routes import Call, Routes, Services, up_to
 from schemas.endpoints import EndpointChannel, endpoint_id, masked_url
 from schemas.errors import Conflict, Invalid, Unavailable
@@ -201,8 +202,9 @@ async def _update(services: Services, call: Call, kind: str, fields: dict[str, A
     document = fields | {"type": kind, "userId": call["userId"]}
     users, update = services.agents.users, decode_update(msgspec.json.encode(document))
     _check_provider(services, update)
+    origin = Origin("user_token" if call.caller.expires_ms else "http", call.caller.name or None)
     (user,) = await services.runtime.call_each(
-        users, hash_of(update.user_id), users.update, [update]
+        users, hash_of(update.user_id), users.update, [(update, origin)]
     )
     if isinstance(user, Invalid):
         raise user

@@ -12,8 +12,10 @@ import pytest
 from confluent_kafka import KafkaException, Producer, TopicPartition
 from confluent_kafka.admin import OffsetSpec
 
+from schemas.topics import CONSENT_EVENTS
 from tests.support.archives import event_ids, status, tables_in
 from tests.support.deployment import until
+from tests.support.scenes import PHONE, Scene
 
 TOPIC = "notification-status"
 # The command, with batches small enough that a short topic needs many.
@@ -105,6 +107,25 @@ def test_kill_9_halfway_and_a_second_run_give_each_event_once(site, location):
     assert 0 < len(event_ids(location)) < 6000
     site.run(location)
     assert event_ids(location) == list(range(6000))
+
+
+def test_consent_events_are_kept_apart_from_statuses_and_stored_once(site, location):
+    world = Scene()
+    world.prefer(categories={"offers": {"email": True}}, source="signup")
+    world.report_address("stop", PHONE)
+    site.kafka.create_topic("consent-events", 2)
+    site.kafka.produce("consent-events", world.written(CONSENT_EVENTS))
+    site.add(range(2))
+    assert "2 consent events" in site.run(location)
+    assert "consent" not in site.run(location).replace(location, "")
+    tables = tables_in(location)
+    own = [name for name in tables if name.startswith("_consent/day=2027-01-13/")]
+    rows = [row for name in own for row in tables.pop(name).to_pylist()]
+    assert {(r["user_id"], r["change"], r["channel"], r["source"]) for r in rows} == {
+        ("ana", "opt_in", "email", "signup"),
+        ("ana", "stop", "sms", None),
+    }
+    assert len(rows) == sum(map(len, tables.values())) == 2
 
 
 def test_two_followers_store_each_event_once(site, folder, tmp_path):

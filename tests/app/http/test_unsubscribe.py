@@ -1,6 +1,10 @@
 from urllib.parse import urlsplit
 
-from tests.app.http.site import reaches, send
+from playwright.sync_api import expect
+
+from agents.users import tokens
+from tests.app.http.site import SECRET, reaches, send
+from tests.support.browser import NARROW, chromium, open_page
 
 
 def test_only_the_one_click_post_unsubscribes(site, api, user):
@@ -40,3 +44,48 @@ def test_the_command_line_shows_and_lifts_the_unsubscribe_of_an_address(site, ap
     assert "unsubscribed from marketing" in run("suppressions", "show", user.email).stdout
     assert "Lifted" in run("suppressions", "lift", user.email).stdout
     reaches(api, to_address(), "sent")
+
+
+def test_the_page_stops_one_category_or_all_and_undoes_it(site, user):
+    def categories():
+        return site.home.get(f"{user.path}/preferences")["categories"]
+
+    def press(name):
+        page.get_by_role("button", name=name).click()
+
+    reaches(site.home, send(site.home, user.request("spring_sale")), "sent")
+    link = site.mail_for(user)[0].headers["List-Unsubscribe"].strip(" <>")
+    options = {"locale": "de-CH", "java_script_enabled": False}
+    with chromium() as browser, open_page(browser, site.away.url, NARROW, **options) as page:
+        assert page.goto(link).headers["referrer-policy"] == "no-referrer"
+        press("Abmelden Offers")
+        expect(page.get_by_role("heading")).to_have_text("Sie sind abgemeldet")
+        assert categories() == {"offers": False}
+        press("Abmelden Alle Werbenachrichten")
+        press("Rückgängig machen Alle Werbenachrichten")
+        press("Rückgängig machen Offers")
+        expect(page.get_by_role("button", name="Abmelden")).to_have_count(2)
+        assert (categories(), page.faults) == ({}, [])
+    record = site.away.get(f"{user.path}/consent")["items"]
+    assert [(each["category"], each["source"]) for each in record] == [
+        ("offers", "undo"),
+        ("marketing", "undo"),
+        ("marketing", "page"),
+        ("offers", "page"),
+    ]
+    assert "opt-out offers (link, page)" in site.workers[0].run("explain", "--user", user.id).stdout
+
+
+def test_a_link_of_the_first_release_opens_in_the_users_language(api, user):
+    api.put(user.path, {"locale": "ar-EG"})
+    path = f"/unsubscribe/{tokens.issue(SECRET.encode(), 'unsubscribe', user.id)}"
+    page = api.using(None).ask("GET", f"{path}.", None, {"Accept-Language": "fr"}).body
+    assert '<html lang="ar" dir="rtl">' in page and page.count("<button") == 1
+    api.using(None).post(path, b'--x\r\nContent-Disposition: form-data; name="List-Unsubscribe"')
+    assert api.get(f"{user.path}/preferences")["categories"] == {"marketing": False}
+
+
+def test_a_damaged_link_gets_a_page_that_says_so(api):
+    for method, token in (("GET", "YW5h.0.cut"), ("POST", "a/b"), ("GET", "%FF" * 4100)):
+        reply = api.ask(method, f"/unsubscribe/{token}", None, {"Accept-Language": "en;q=0.5, fr"})
+        assert reply.status in (400, 404) and "Ce lien ne fonctionne pas" in reply.body

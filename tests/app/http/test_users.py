@@ -2,7 +2,7 @@ from urllib.parse import quote
 
 import pytest
 
-from tests.app.http.site import fault, reaches, send
+from tests.app.http.site import KEYS, fault, reaches, send
 from tests.support.deployment import until
 
 PREFERENCES = {
@@ -31,8 +31,7 @@ def test_preferences_are_kept_and_obeyed(site, api, user):
     sale = reaches(api, send(api, user.request("spring_sale")), "suppressed")
     assert sale["reason"] == "marketing_opt_out"
     reaches(api, send(api, user.request("otp")), "sent")
-    assert [mail.text for mail in site.mail_for(user)] == ["Your code is 314159."]
-    assert not site.texts_for(user)
+    assert len(site.texts_for(user)) == 1 and not site.mail_for(user)  # A code is `required`.
     cleared = api.put(f"{user.path}/preferences", {"quietHours": None})
     assert cleared == PREFERENCES | {"quietHours": None}
 
@@ -107,3 +106,36 @@ def test_any_id_works_in_a_path(site, name):
         assert api.put(path, {"locale": "en"})["userId"] == name
         token = api.post(f"{path}/token")["token"]
         assert api.using(token).get(f"{path}/inbox")["unread"] == 0
+
+
+def test_a_users_token_draws_a_settings_page_and_its_changes_are_recorded(site, api, user):
+    def offers():
+        view = own.get(f"{user.path}/preferences/effective")
+        return next(each for each in view["categories"] if each["id"] == "offers")
+
+    own = api.using(api.post(f"{user.path}/token")["token"])
+    assert offers()["channels"]["email"]
+    choice = {"categories": {"offers": {"email": False, "digest": "daily"}}}
+    assert own.put(f"{user.path}/preferences", choice)["categories"] == choice["categories"]
+    assert (offers()["channels"]["email"], offers()["digest"]) == (False, "daily")
+    reset = {"categories": {"offers": None}, "source": "support"}
+    api.using(KEYS["users"]).put(f"{user.path}/preferences", reset)
+    record = api.get(f"{user.path}/consent")["items"]
+    assert [(e["change"], e["via"], e["caller"], e["source"]) for e in record] == [
+        ("reset", "http", "users", "support"),
+        ("opt_out", "user_token", None, None),
+    ]
+    assert own.ask("GET", f"{user.path}/consent").status == 403
+    assert fault(own.ask("PUT", f"{user.path}/preferences", {"data": {"a": 1}})) == (400, "data")
+
+
+def test_endpoints_are_listed_without_their_secrets_and_closed_to_a_users_token(api, user):
+    path = f"{user.path}/endpoints"
+    hook = {"channel": "webhook", "url": "https://example.com/in?key=PRIVATE", "secret": "PRIVATE"}
+    (shown,) = api.post(path, hook)["endpoints"]
+    assert shown["url"] == "https://example.com/in?***" and "PRIVATE" not in str(api.get(path))
+    own = api.using(api.post(f"{user.path}/token")["token"])
+    assert {own.ask(method, path, hook).status for method in ("GET", "POST", "DELETE")} == {403}
+    assert fault(api.ask("POST", path, hook | {"provider": "nobody"})) == (400, "provider")
+    api.delete(f"{path}/{shown['id']}")
+    assert api.get(path) == {"endpoints": []}
