@@ -18,6 +18,7 @@ from agents.runtime.faults import Faults
 from agents.templates import CompiledTemplate, built_in_templates
 from agents.users.erasure import erasure_marker
 from agents.users.tokens import KeyRing
+from schemas.content import CHANNEL_NAMES
 from schemas.controls import Order, Switch, Target
 from schemas.deliveries import NotificationMeta
 from schemas.documents import Category
@@ -48,6 +49,8 @@ class Controls:
         """By marker, since when an id that was erased lately has been in use again."""
         self.signed_out: dict[str, int] = {}
         """By the hash of each dashboard cookie that was given up, when it would have expired."""
+        self.opt_in: dict[str, Category] = {}
+        """The categories that are off by default on any channel."""
         faults = faults or Faults()
         self.templates = Documents(TEMPLATE, faults, built_in_templates())
         self.layouts = Documents(LAYOUT, faults)
@@ -89,8 +92,18 @@ class Controls:
                 self.switches[action, target, name] = msgspec.json.decode(value, type=Switch)
         elif read := self._readers.get(kind):
             read(name, value)
+            if kind.startswith(CATEGORY.name):
+                self._note_default(name.partition("/")[0])
         elif kind == "secret" and value:
             self.key_ring.add_generated(value)
+
+    def _note_default(self, name: str) -> None:
+        self.opt_in[name] = Category(default=False)  # One that cannot be read may be opt-in.
+        with suppress(TemplateUnreadable):
+            if (found := self.category(name)) and not all(map(found.is_on, CHANNEL_NAMES)):
+                self.opt_in[name] = found
+            else:
+                del self.opt_in[name]
 
     def missing(self) -> list[tuple[bytes, bytes]]:
         # Workers that start together may each make one, so each has a key of its own.
@@ -109,6 +122,9 @@ class Controls:
     def categories(self) -> dict[str, Category]:
         """Those that are declared, in the order of their names."""
         return self._categories.readable()
+
+    def is_declared(self, category: str) -> bool:
+        return category in self._categories.current
 
     def may_keep_variables(self, template_id: str, version: str | None = None) -> bool:
         """Whether the template is known not to be `sensitive`."""

@@ -3,6 +3,7 @@
 import msgspec
 
 from schemas import topics
+from schemas.consent import ConsentEvent
 from schemas.dead_letters import DeadLetter
 from schemas.engagement import Aggregated, Engagement
 from schemas.requests import Request
@@ -17,6 +18,7 @@ VALUE_TYPES: dict[topics.Topic, type] = {
     topics.AGGREGATED_NOTIFICATIONS: Aggregated,
     topics.NOTIFICATION_STATUS: StatusEvent,
     topics.DEAD_LETTERS: DeadLetter,
+    topics.CONSENT_EVENTS: ConsentEvent,
 }
 
 

@@ -106,6 +106,10 @@ def _is_flat(value: object) -> bool:
     return not (isinstance(value, list) and any(isinstance(each, dict | list) for each in value))
 
 
+def user_id_for(address_fingerprint: bytes) -> str:
+    return f"to-{address_fingerprint.hex()}"
+
+
 def address_in_user_id(user_id: str) -> bytes | None:
     """The address's fingerprint, if this id was made for a request that had only `to`."""
     return bytes.fromhex(match[1]) if (match := _ADDRESS_ID.fullmatch(user_id)) else None
@@ -123,4 +127,4 @@ def _clean(request: Request, to: Recipient) -> None:
         clean_zone(to.timezone, "to.timezone") if to.timezone else None,
     )
     if not request.user_id and (address := to.email or to.phone):
-        request.user_id = f"to-{fingerprint(address).hex()}"
+        request.user_id = user_id_for(fingerprint(address))

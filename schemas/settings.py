@@ -68,6 +68,8 @@ class TopicSettings(Struct, frozen=True):
     """Replaces the name `notification-status`."""
     dead_letters: TopicName = ""
     """Replaces the name `dead-letters`."""
+    consent_events: TopicName = ""
+    """Replaces the name `consent-events`."""
 
 
 class HttpSettings(Struct, frozen=True):

@@ -32,7 +32,7 @@ Why = Literal[
     # suppressed
     "channel_opt_out", "category_opt_out", "marketing_opt_out", "frequency_cap", "silent_limit",
     "no_address", "address_suppressed", "address_changed", "digested", "superseded",
-    "address_unsubscribed", "late", "already_read",
+    "address_unsubscribed", "not_opted_in", "late", "already_read",
     "not_allowed", "country_not_allowed", "recipient_limit",
     # failed, bounced, expired
     "no_provider", "render_failed", "refused_by_provider", "deadline_passed", "attempts_spent",

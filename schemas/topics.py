@@ -77,6 +77,7 @@ NOTIFICATIONS_MARKETING = _input("notifications-marketing")
 USER_UPDATES = _input("user-updates")
 AGGREGATED_NOTIFICATIONS = _public("aggregated-notifications", 7, compressed=False)
 DEAD_LETTERS = _public("dead-letters", 30)
+CONSENT_EVENTS = _public("consent-events", 30)
 # Each partition's history is rebuilt from its own part of this topic, so the counts must agree.
 STATUS_RETENTION_MS = 30 * DAY_MS
 NOTIFICATION_STATUS = Topic("notification-status", True, kept_for(STATUS_RETENTION_MS))

@@ -36,6 +36,7 @@ def prepare(
     if ending := send_rules.reason_to_stop(
         delivery,
         user,
+        uow.controls.opt_in,
         cancelled_by_caller=bool(mark),
         cancelled_by_operator=uow.controls.cancels(about),
     ):

@@ -56,6 +56,9 @@ class Fields:
             if is_inside and isinstance(parent.kind, inspect.DictType):
                 if isinstance(parent.kind.key_type, inspect.LiteralType):  # As in channels.SMS.
                     keys = tuple(key.lower() for key in keys)
+                if parent.path == ("categories",) and keys[1:]:  # A channel, or `digest`.
+                    path = (*parent.path, ".".join(keys[:-1]), keys[-1].lower())
+                    return self._field(path, inspect.StrType(), required=False)
                 return self._field(parent.path + keys, parent.kind.value_type, required=False)
         return None
 

@@ -83,6 +83,8 @@ class Binding:
 
 def _parent(document: Document, path: tuple[str, ...]) -> Document:
     for key in path[:-1]:
+        if path[0] == "categories" and isinstance(document.get(key), bool):
+            document[key] = {"enabled": document[key]}  # Its channels are exceptions to it.
         document = document.setdefault(key, {})
         if not isinstance(document, dict):
             raise Invalid(f"cannot be set, because {shown(key)} is not an object")

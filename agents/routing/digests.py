@@ -10,6 +10,7 @@ from agents.routing import digest_rules, policy
 from agents.routing.notification import Notification, defer, end, reopen
 from agents.templates import RenderError
 from agents.unit_of_work import UnitOfWork
+from agents.users import consent
 from schemas.ids import id_key
 from tables.notifications import DIGESTS, PENDING, Digest, PendingNotification
 from tables.users import NOBODY
@@ -56,12 +57,17 @@ def flush(uow: UnitOfWork, pending: PendingNotification) -> list[Notification]:
 
 def _release(uow: UnitOfWork, digest: Digest) -> list[Notification]:
     """One summary for each key among the members. Those that must not go are left to the policy."""
-    released, by_key = [], defaultdict[bytes, list[Notification]](list)
+    released, by_key = [], defaultdict[object, list[Notification]](list)
     for member in _members(uow, digest):
         if _is_stopped(uow, member):
             released.append(member)
         else:
-            by_key[_key(uow, member)].append(member)
+            about = member.pending.about
+            # A summary must not show a message on a channel that its category is off for.
+            refused = consent.refused_channels(
+                uow.user(about.user_id) or NOBODY, about, uow.controls.opt_in
+            )
+            by_key[_key(uow, member), refused].append(member)
     # Those that were too many to keep came first, so they are counted with the oldest.
     dropped = digest.count - len(digest.members)
     for members in by_key.values():
@@ -76,7 +82,9 @@ def _is_stopped(uow: UnitOfWork, member: Notification) -> bool:
     if 0 < pending.expires_ms <= uow.now_ms or uow.controls.cancels(about):
         return True
     user = uow.user(about.user_id) or NOBODY
-    return bool(policy.opt_out(about, member.request, member.template.template, user))
+    return bool(
+        policy.opt_out(about, member.request, member.template.template, user, uow.controls.opt_in)
+    )
 
 
 def _summarise(uow: UnitOfWork, members: list[Notification], count: int) -> list[Notification]:

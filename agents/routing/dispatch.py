@@ -60,7 +60,7 @@ def to_channel(
         raise ChannelFailed("no_provider")
     variables, unsubscribe_url = notification.request.variables, None
     if unsubscribe.needs_link(notification.template, channel, about.priority):
-        unsubscribe_url = unsubscribe.url_for(uow, deliveries[0])
+        unsubscribe_url = unsubscribe.url_for(uow, deliveries[0], to.locale if to else None)
         variables = {"unsubscribe_url": unsubscribe_url} | variables
     try:
         content = render(uow, notification.template, channel.name, variables, user, to)
@@ -104,12 +104,12 @@ def address(
     replays: int = 0,
 ) -> list[Delivery]:
     """A delivery, with no content yet, for each address. If there is none, it reports why."""
-    deliveries, why = deliveries_for(about, user, channel, to, deadline_ms, exempt)
+    opt_in = uow.controls.opt_in
+    deliveries, refusal = deliveries_for(about, user, channel, to, deadline_ms, exempt, opt_in)
     for delivery in deliveries if replays else ():
         delivery.events = replays * EVENTS_PER_RUN
-    if why:
-        detail = user.suppressions[channel.name] if why == "address_suppressed" else None
-        end_all(uow, deliveries, "suppressed", why, detail)
+    if refusal:
+        end_all(uow, deliveries, "suppressed", *refusal)
         return []
     return deliveries
 
@@ -149,7 +149,7 @@ def can_reach(uow: UnitOfWork, notification: Notification, channel: Channel) -> 
     required = notification.template.template.required
     exempt = consent.overrides_opt_outs(about, required=required, direct=is_direct(to))
     user = uow.user(about.user_id) or NOBODY
-    deliveries, why = deliveries_for(about, user, channel, to, 0, exempt)
+    deliveries, why = deliveries_for(about, user, channel, to, 0, exempt, uow.controls.opt_in)
     return not why and (not channel.needs_provider or _has_provider(uow, deliveries))
 
 

@@ -4,6 +4,7 @@ A notification that waited goes through all the rules again, since any answer ma
 Throughout, `chance` is a random number from 0 to 1.
 """
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from agents.delivery import retry
@@ -11,6 +12,7 @@ from agents.routing import hours
 from agents.routing.recipients import is_direct
 from agents.users import consent, profiles
 from schemas.deliveries import NotificationMeta
+from schemas.documents import Category
 from schemas.requests import Request
 from schemas.settings import DeliverySettings
 from schemas.status import Status, Why
@@ -26,6 +28,7 @@ THROTTLE_RECHECK_MS = 5 * MINUTE_MS
 class End(NamedTuple):
     status: Status
     why: Why
+    detail: str | None = None
 
 
 class Defer(NamedTuple):
@@ -53,6 +56,7 @@ def decide(
     *,
     is_cancelled: bool,
     is_paused: bool,
+    opt_in: Mapping[str, Category],
 ) -> End | Defer | JoinDigest | None:
     """The first rule that applies. None lets it go on, to its campaign's rate and its channels."""
     about = pending.about
@@ -67,8 +71,8 @@ def decide(
     if is_paused:
         waited_ms = now_ms - about.submitted_ms
         return Defer(now_ms + retry.recheck_ms(about.priority, waited_ms, chance), "paused")
-    if user.categories and (why := opt_out(about, request, template, user)):
-        return End("suppressed", why)
+    if (user.categories or opt_in) and (why := opt_out(about, request, template, user, opt_in)):
+        return End("suppressed", *why)
     if user.quiet and about.priority != "transactional":
         zone = profiles.zone_of(user) or settings.default_timezone
         opening = hours.next_opening((hours.outside_quiet_hours(user.quiet, zone),), now_ms)
@@ -80,10 +84,14 @@ def decide(
 
 
 def opt_out(
-    about: NotificationMeta, request: Request, template: Template, user: User
-) -> Why | None:
+    about: NotificationMeta,
+    request: Request,
+    template: Template,
+    user: User,
+    opt_in: Mapping[str, Category],
+) -> consent.Refusal | None:
     """The user's opt-out from its category or class, unless it is exempt from that."""
-    why = consent.opt_out(user, about)
+    why = consent.opt_out(user, about, opt_in)
     if why and consent.overrides_opt_outs(
         about, required=template.required, direct=is_direct(request.to)
     ):

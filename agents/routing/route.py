@@ -32,6 +32,7 @@ def route(uow: UnitOfWork, notification: Notification) -> None:
         random(),
         is_cancelled=controls.cancels(pending.about),
         is_paused=controls.pauses(pending.about),
+        opt_in=controls.opt_in,
     )
     match decision or _throttle(uow, pending):
         case None:
@@ -40,8 +41,8 @@ def route(uow: UnitOfWork, notification: Notification) -> None:
             defer(uow, pending, request, "route", due_ms, why)
         case policy.JoinDigest(length_ms):
             digests.join(uow, notification, length_ms)
-        case policy.End(status, why):
-            end(uow, pending, status, why)
+        case policy.End(status, why, detail):
+            end(uow, pending, status, why, detail)
             if status == "failed":
                 letters.for_request(uow, pending, request, why)
 

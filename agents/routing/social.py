@@ -77,16 +77,18 @@ class Social(DeliveryAgent[Aggregated]):
         inbox = Inbox(uow, user_id)
         old = inbox.row(output.collapse_key)
         is_late = bool(output.late) or uow.now_ms >= at_ms + uow.settings.deadline
+        opt_out = consent.opt_out(user, about, uow.controls.opt_in)
         show = social_rules.decide(
             output,
             old,
-            consent.opt_out(user, about),
+            opt_out.why if opt_out else None,
             was_unread=bool(old and inbox.is_unread(old)),
             is_late=is_late,
             repeats_are_news=self._policy(params.event_type).repeats_are_news,
         )
         if isinstance(show, str):
-            uow.report(PendingNotification(about), "suppressed", show)
+            detail = opt_out.detail if opt_out and show == opt_out.why else None
+            uow.report(PendingNotification(about), "suppressed", show, detail)
             return
 
         row = Row(
@@ -109,7 +111,8 @@ class Social(DeliveryAgent[Aggregated]):
             uow.report(PendingNotification(about), "failed", "render_failed", str(error))
             letters.send(uow, letters.build(uow, about, self.source, "render_failed", output))
             return
-        channels, refusal = template.template.channels, consent.channel_opt_out(user, INBOX.name)
+        channels = template.template.channels
+        refusal = consent.refusal(user, about, INBOX.name, uow.controls.opt_in)
         # Even a hidden row is stored, since the pushes are rendered from it.
         is_hidden = bool(refusal) or INBOX.name not in channels
         inbox.show(row, unread=show.is_unread, hidden=is_hidden, bump=show.is_news)
@@ -117,9 +120,10 @@ class Social(DeliveryAgent[Aggregated]):
             if not channel.needs_provider:
                 shown = unaddressed(about, channel)
                 shown.silent = not show.is_alert
-                uow.report_delivery(
-                    shown, "suppressed" if refusal else "delivered", refusal or "in_inbox"
-                )
+                if refusal:
+                    uow.report_delivery(shown, "suppressed", *refusal)
+                else:
+                    uow.report_delivery(shown, "delivered", "in_inbox")
             elif is_late:
                 uow.report_delivery(unaddressed(about, channel), "suppressed", "late")
             elif show.is_alert or channel.collapses:

@@ -1,19 +1,18 @@
-"""Copies the status topic's committed records, from where the destination says they end."""
+"""Copies a topic's committed records, from where the destination says they end."""
 
 import asyncio
 import logging
 import signal
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import aclosing, suppress
 
 from agents.runtime.kafka.cluster import Cluster, TopicPartition, extent
 from app.archive.destination import Destination
 from app.archive.ledger import Ledger
-from app.archive.rows import Rows
+from app.archive.rows import STATUS, Dataset, Rows
 from app.topics import connected
 from schemas.errors import Unavailable
 from schemas.settings import Settings
-from schemas.topics import NOTIFICATION_STATUS
 
 log = logging.getLogger(__name__)
 
@@ -23,13 +22,16 @@ _RETRY_S = 5
 
 
 class Archiver:
-    def __init__(self, settings: Settings, destination: Destination) -> None:
+    def __init__(
+        self, settings: Settings, destination: Destination, dataset: Dataset = STATUS
+    ) -> None:
+        self.dataset = dataset
         self.events = 0
         """How many this process has archived."""
         self.missed = False
         """Whether it found that records had expired before anyone archived them."""
         self._settings = settings
-        self._topic = NOTIFICATION_STATUS.name_in(settings)
+        self._topic = dataset.topic.name_in(settings)
         self._ledger = Ledger(destination)
 
     async def run_once(self) -> None:
@@ -38,15 +40,7 @@ class Archiver:
             while not await self._copy(cluster):
                 log.info("Another archiver stored these events first. Going on from there.")
 
-    async def follow(self, every_s: float) -> None:
-        """Until SIGINT or SIGTERM."""
-        rounds = asyncio.create_task(self._repeat(every_s))
-        for number in (signal.SIGINT, signal.SIGTERM):
-            asyncio.get_running_loop().add_signal_handler(number, rounds.cancel)
-        with suppress(asyncio.CancelledError):
-            await rounds
-
-    async def _repeat(self, every_s: float) -> None:
+    async def repeat(self, every_s: float) -> None:
         task = asyncio.current_task()
         assert task
         while not task.cancelling():  # aiokafka swallows a cancellation that comes as it closes.
@@ -63,8 +57,10 @@ class Archiver:
         """False if another archiver got in ahead."""
         await asyncio.to_thread(self._ledger.catch_up)
         topic_id = await self._topic_id(cluster)
+        if not topic_id and self.dataset is not STATUS:
+            return True  # With `delivery.enabled = false`, or before an upgrade, there is none.
         spans = self._unread(topic_id, await extent(cluster, self._topic))
-        rows, reached = Rows(), {tp.partition: span.start for tp, span in spans.items()}
+        rows, reached = Rows(self.dataset), {tp.partition: span.start for tp, span in spans.items()}
         async with aclosing(cluster.read(spans)) as runs:
             async for tp, records, offset in runs:
                 rows.add(tp.partition, records)
@@ -72,7 +68,7 @@ class Archiver:
                 if rows.bytes >= BATCH_BYTES:
                     if not await self._store(cluster, topic_id, rows, reached):
                         return False
-                    rows = Rows()
+                    rows = Rows(self.dataset)
         is_stored = reached == self._ledger.positions.get(topic_id)
         return is_stored or await self._store(cluster, topic_id, rows, reached)
 
@@ -110,11 +106,20 @@ class Archiver:
         if not await asyncio.to_thread(self._ledger.append, rows.files(), positions):
             return False
         self.events += rows.count
-        log.info("Stored %d status events", rows.count)
+        log.info("Stored %d %ss", rows.count, self.dataset.noun)
         if rows.foreign:
-            log.warning("Left out %d records that are not status events", rows.foreign)
+            log.warning("Left out %d records that are not %ss", rows.foreign, self.dataset.noun)
         return True
 
     async def _topic_id(self, cluster: Cluster) -> str:
         info = (await cluster.describe([self._topic])).get(self._topic)
         return info.id if info else ""
+
+
+async def follow(archivers: Iterable[Archiver], every_s: float) -> None:
+    """Until SIGINT or SIGTERM."""
+    rounds = asyncio.gather(*(each.repeat(every_s) for each in archivers))
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, rounds.cancel)
+    with suppress(asyncio.CancelledError):
+        await rounds

@@ -22,20 +22,29 @@ from schemas.times import SECOND_MS, Duration
 )
 @with_settings
 def archive(settings: Settings, dest: str, follow: bool, every: Duration) -> None:
-    """Copy status events to day-partitioned Parquet.
+    """Copy status and consent events to day-partitioned Parquet.
 
     DEST is a directory or s3://BUCKET/PREFIX. It records how far the copy has got, so the
     command can be stopped at any moment and run again.
     """
     import asyncio
 
-    from app.archive.archiver import Archiver
+    from app.archive import archiver
     from app.archive.destination import open_destination
+    from app.archive.rows import CONSENT, STATUS
     from app.logs import configure_logging
 
     configure_logging(settings.log)
-    archiver = Archiver(settings, open_destination(dest))
-    asyncio.run(archiver.follow(every / SECOND_MS) if follow else archiver.run_once())
-    click.echo(f"Archived {counted(archiver.events, 'status event')} to {dest}.")
-    if archiver.missed and not follow:
+    archivers = [
+        archiver.Archiver(settings, open_destination(dest, each.folder), each)
+        for each in (STATUS, CONSENT)
+    ]
+    if follow:
+        asyncio.run(archiver.follow(archivers, every / SECOND_MS))
+    for each in archivers:
+        if not follow:
+            asyncio.run(each.run_once())
+        if each.events or each.dataset is STATUS:
+            click.echo(f"Archived {counted(each.events, each.dataset.noun)} to {dest}.")
+    if any(each.missed for each in archivers) and not follow:
         raise BelfryError("Some events expired from Kafka before they were archived. See above.")

@@ -71,8 +71,9 @@ def users(settings: Settings, file: FileOptions, dry_run: bool) -> None:
     preferences such as channels.sms. An empty cell changes nothing.
     """
     from agents.mapping.kinds import user_kind
+    from app.files.origin import from_file
 
-    _publish(settings, user_kind(), file, dry_run)
+    _publish(settings, from_file(user_kind()), file, dry_run)
 
 
 def _publish(settings: Settings, kind: MessageKind[Any], file: FileOptions, dry_run: bool) -> None:

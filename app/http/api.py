@@ -13,6 +13,7 @@ from app.http import (
     inbox,
     notifications,
     openapi,
+    preferences,
     probes,
     sandbox,
     switches,
@@ -31,7 +32,7 @@ def all_routes(settings: Settings, *, local: bool) -> Routes:
     if settings.delivery.enabled:
         routes += [*notifications.routes, *history.routes, *users.routes, *inbox.routes]
         routes += [*templates.routes, *webhooks.routes, *unsubscribe.routes, *addresses.routes]
-        routes += switches.routes
+        routes += [*switches.routes, *preferences.routes]
         if local:
             routes += sandbox.routes
     document = cache(lambda: openapi.document(routes))

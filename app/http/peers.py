@@ -13,7 +13,7 @@ from schemas.errors import Unavailable
 
 FORWARDED = "Belfry-Forwarded"
 EVENT_STREAM = "text/event-stream"
-_PASSED = ("Authorization", "traceparent")
+_PASSED = ("Authorization", "traceparent", "Accept-Language")
 _TIMEOUT = aiohttp.ClientTimeout(sock_connect=2, sock_read=20)
 _WRITE_TIMEOUT_S = 10
 _RELAYED = (
@@ -22,6 +22,7 @@ _RELAYED = (
     "Retry-After",
     "WWW-Authenticate",
     "Content-Security-Policy",
+    "Referrer-Policy",
     "X-Accel-Buffering",
 )
 

@@ -87,6 +87,8 @@ class Route:
     for_users: bool = False
     """The token of the user in its path opens it too, and browsers may call it across origins."""
     media_type: str = "application/json"
+    error_page: Callable[[Services, web.Request, int], web.Response] | None = None
+    """For a route that people open: given an error's status, what they see in place of JSON."""
 
     @property
     def pattern(self) -> str:

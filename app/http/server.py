@@ -85,6 +85,8 @@ def _serve(
             body = await read_body(request, max_bytes, timeout) if request.body_exists else b""
             reply = await _run(route, services, Call(request, caller, body))
         except BelfryError as error:
+            if route.error_page:
+                return route.error_page(services, request, problem_for(error).status)
             return respond(problem_for(error))
         # Requests that came together are then all handled before any reply is written. Taking
         # turns with the kernel for each one costs a busy worker a third of its rate.
