@@ -19,10 +19,10 @@ def update_badge(uow: UnitOfWork, user_id: str) -> None:
     """
     user, now_ms = uow.user(user_id) or NOBODY, uow.now_ms
     about = NotificationMeta(new_id(now_ms, hash_of(user_id)), user_id, now_ms, priority="social")
-    deliveries, why = deliveries_for(about, user, PUSH, None, 0, False)
+    deliveries, why = deliveries_for(about, user, PUSH, None, 0, False, uow.controls.opt_in)
     routes = uow.dependencies.provider_router.routes
     deliveries = [each for each in deliveries if routes(each)]
-    if why or not deliveries or consent.opt_out(user, about):
+    if why or not deliveries or consent.opt_out(user, about, uow.controls.opt_in):
         return
     counters, due_ms = uow.counters(user_id), now_ms
     if any(at_ms > now_ms for at_ms in counters.silent_ms):
