@@ -30,6 +30,7 @@ from agents.providers.base import Provider
 from agents.routing.agent import Router
 from agents.routing.quotas import Quotas
 from agents.routing.social import Social
+from agents.routing.steps import note_read
 from agents.runtime.agent import Agent
 from agents.runtime.faults import Faults
 from agents.runtime.group_view import GroupView
@@ -102,7 +103,7 @@ class Topology:
         bulk_waits_for = (self.receipts,)
         self.route = Router(dependencies, "transactional")
         self.marketing_route = Router(dependencies, "marketing", bulk_waits_for)
-        self.inbox_marks = InboxMarks(dependencies)
+        self.inbox_marks = InboxMarks(dependencies, on_read=[note_read])
         configured = {*settings.channels, *(each.channel for each in providers.values())}
         configured |= {each.channel for each in settings.providers.values()}
         senders = [

@@ -2,7 +2,7 @@
 
 import sqlite3
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 
 import msgspec
@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from agents.aggregation.agent import Aggregate
 from agents.runtime.simulator import Simulator
+from app.alert_counts import AlertCounter
 from schemas.engagement import Aggregated, Engagement, Reason, aggregation_key
 from schemas.errors import BelfryError
 from schemas.settings import AggregationSettings
@@ -51,7 +52,9 @@ def with_window(settings: AggregationSettings, window: Duration) -> AggregationS
     return replace(settings, window=window, types=types)
 
 
-def replay(log: Iterable[TimedEvent], settings: AggregationSettings) -> Counter[Reason]:
+def replay(
+    log: Iterable[TimedEvent], settings: AggregationSettings, counters: Sequence[AlertCounter] = ()
+) -> Counter[Reason]:
     """How many notifications the log causes for each reason, until its last window closes."""
     simulator = Simulator([Aggregate(settings)])
     decode = msgspec.json.Decoder(Aggregated).decode
@@ -59,7 +62,10 @@ def replay(log: Iterable[TimedEvent], settings: AggregationSettings) -> Counter[
 
     def count_outputs() -> None:
         for raw in simulator.take(AGGREGATED_NOTIFICATIONS):
-            reasons[decode(raw).reason] += 1
+            update = decode(raw)
+            reasons[update.reason] += 1
+            for counter in counters:
+                counter.add(update)
         for letter in simulator.take(DEAD_LETTERS):
             raise BelfryError(f"The agent could not process an event: {letter.decode()}")
 

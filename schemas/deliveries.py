@@ -64,6 +64,14 @@ class RenderArgs(Part):
     default_locale: str
 
 
+class GroupDigest(Part):
+    """The groups that a summary is about. Their rows are read when it is sent."""
+
+    collapse_keys: list[str]
+    others: int
+    """How many more it counts, but has no room to show."""
+
+
 class Delivery(Stored):
     """One message to one address."""
 
@@ -93,6 +101,7 @@ class Delivery(Stored):
     sensitive: bool = False
     required: bool = False
     has_fallback: bool = False
+    """A later step depends on how it ends."""
     direct: bool = False
     """Addressed by the request's `to`, and not by a profile."""
     zones: tuple[str, ...] = ()
@@ -128,6 +137,7 @@ class Delivery(Stored):
     """Its template's, which is charged to its address."""
     over_limit: bool = False
     """Part of the address table's verdict."""
+    digest: GroupDigest | None = None
 
 
 Outcome = Literal[

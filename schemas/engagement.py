@@ -120,6 +120,9 @@ class Reason(StrEnum):
     WITHDRAWN = "withdrawn"
 
 
+NOT_NEWS = (Reason.CORRECTED, Reason.WITHDRAWN)
+
+
 class Params(Struct, gc=False):
     count: int
     others_count: int
@@ -149,6 +152,8 @@ class Aggregated(Struct, gc=False):
     """Present if its events reached Kafka longer ago than the deadline. It then alerts nobody."""
     actor_data: dict[str, Raw] | UnsetType = UNSET
     """By id, the `data` of the latest event of each of `actors` who has any."""
+    news_by: list[str] = field(default_factory=list)
+    """The latest few of the people who have added something since the group's last output."""
 
 
 class Window(Struct):

@@ -115,6 +115,8 @@ class EventTypeSettings(Struct, frozen=True):
     """Replaces `aggregation.window`."""
     thresholds: frozenset[Positive] | None = None
     """Replaces `aggregation.thresholds`."""
+    alerts_per_window: Positive | None = None
+    """Replaces `aggregation.alerts_per_window`."""
     template: str = "engagement_aggregated"
     """Writes this type's notifications."""
     repeat: Repeat | None = None
@@ -127,6 +129,8 @@ class AggregationSettings(Struct, frozen=True):
     """How long later events are gathered into one update."""
     thresholds: frozenset[Positive] = frozenset({10, 50, 100, 500})
     """The counts of people that send an update at once."""
+    alerts_per_window: Positive = 10
+    """How many pushes of one type may alert a user in a window. The rest become one rollup."""
     life: Duration = Duration(7 * DAY_MS)
     """How long a group counts, from its first event."""
     types: dict[str, EventTypeSettings] = field(default_factory=dict)
@@ -156,6 +160,8 @@ class DeliverySettings(Struct, frozen=True):
     """For users who have none."""
     default_timezone: str = "UTC"
     """For users who have none, as an IANA name."""
+    digest_at: Annotated[str, Meta(pattern=r"^([01]\d|2[0-3]):[0-5]\d$")] = "08:00"
+    """When daily and weekly digests go, in each user's zone. The week's goes on Monday."""
     inbox_rows: Annotated[int, Meta(ge=1, le=5000)] = 200
     """How many rows an inbox keeps."""
     sms_hours: dict[Country, Hours] = field(default_factory=dict)

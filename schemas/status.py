@@ -25,7 +25,7 @@ Why = Literal[
     # deferred
     "scheduled", "quiet_hours", "legal_hours", "digest", "paused", "campaign_rate",
     "provider_unavailable", "provider_error", "throttled", "bad_credentials", "in_doubt",
-    "template_unreadable", "no_public_url", "inbox_restoring",
+    "template_unreadable", "no_public_url", "inbox_restoring", "next_step",
     # rejected
     "invalid_request", "unknown_template", "invalid_variables", "wrong_priority", "unknown_user",
     "idempotency_conflict", "over_quota", "template_not_allowed",
@@ -34,6 +34,7 @@ Why = Literal[
     "no_address", "address_suppressed", "address_changed", "digested", "superseded",
     "address_unsubscribed", "not_opted_in", "late", "already_read",
     "not_allowed", "country_not_allowed", "recipient_limit",
+    "already_sent", "already_delivered", "condition_not_met", "muted", "rolled_up",
     # failed, bounced, expired
     "no_provider", "render_failed", "refused_by_provider", "deadline_passed", "attempts_spent",
     "internal_error", "dead_address", "ttl_passed",

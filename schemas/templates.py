@@ -13,13 +13,13 @@ from msgspec import Meta, Struct, field
 from schemas.content import CHANNEL_NAMES, ChannelName, Priority
 from schemas.errors import Invalid, TooLarge
 from schemas.limits import parse_limit
-from schemas.times import DAY_MS, Duration
+from schemas.steps import MAX_WAIT, Period, Step, parse_period, step_problems
+from schemas.times import Duration
 from schemas.wire import explain
 
 # Half of what Kafka takes in one record by default.
 MAX_TEMPLATE_BYTES = 512 * 1024
 
-_MAX_DURATION = Duration(365 * DAY_MS)
 _ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}")
 
 DocumentId = Annotated[str, Meta(max_length=128)]
@@ -57,14 +57,15 @@ else:
 class Template(Struct, frozen=True, omit_defaults=True):
     category: Annotated[str, Meta(min_length=1, max_length=128)]
     priority: Priority
-    channels: list[ChannelName]
     locales: dict[str, Translation]
+    channels: list[ChannelName] = field(default_factory=list)
+    steps: list[Step] = field(default_factory=list)
     variables: dict[str, VariableType] = field(default_factory=dict)
     default_locale: str | None = None
     fallback: bool = False
     fallback_after: Duration | None = None
     ttl: Duration | None = None
-    digest: Duration | None = None
+    digest: Period | None = None
     required: bool = False
     sensitive: bool = False
     limit: str | None = None
@@ -125,6 +126,10 @@ def document_version(document: Struct) -> str:
     return sha256(document_json(document)).hexdigest()[:12]
 
 
+def has_digest(template: Template) -> bool:
+    return bool(template.digest) or any(step.digest for step in template.steps)
+
+
 def _contradictions(template: Template) -> Iterator[TemplateFault]:
     transactional = template.priority == "transactional"
     if template.category.strip().lower() == "security" and not transactional:
@@ -140,12 +145,14 @@ def _contradictions(template: Template) -> Iterator[TemplateFault]:
             yield TemplateFault(str(error), "limit")
     if template.fallback_after and not template.fallback:
         yield TemplateFault("needs fallback = true", "fallback_after")
-    if template.digest_key and not template.digest:
+    if template.digest_key and not has_digest(template):
         yield TemplateFault('needs digest, as in digest = "10m"', "digest_key")
-    for name in ("ttl", "digest", "fallback_after"):
-        if (getattr(template, name) or 0) > _MAX_DURATION:
-            yield TemplateFault(f"is over the limit of {_MAX_DURATION}", name)
-    if not template.channels or len(set(template.channels)) < len(template.channels):
+    for name in ("ttl", "fallback_after"):
+        if (getattr(template, name) or 0) > MAX_WAIT:
+            yield TemplateFault(f"is over the limit of {MAX_WAIT}", name)
+    if template.steps:
+        yield from (TemplateFault(*each) for each in step_problems(template))
+    elif not template.channels or len(set(template.channels)) < len(template.channels):
         yield TemplateFault("must list at least one channel, and each only once", "channels")
 
 
@@ -162,7 +169,8 @@ def _read(value: Any, kind: Any, path: str, faults: list[TemplateFault]) -> Any:
             return _read(value, members[1], path, faults)  # One value in place of a table of them.
         return value if is_keyword else _read(value, members[0], path, faults)
     if origin is list and isinstance(value, list):
-        return [_read(item, members[0], path, faults) for item in value]
+        paths = (f"{path}.{n + 1}" if members[0] is Step else path for n in range(len(value)))
+        return [_read(item, members[0], at, faults) for item, at in zip(value, paths, strict=True)]
     if origin is dict and isinstance(value, dict):
         return {
             _read(key, members[0], f"{path}.{key}", faults): (
@@ -176,6 +184,8 @@ def _read(value: Any, kind: Any, path: str, faults: list[TemplateFault]) -> Any:
         faults.append(TemplateFault(f"{value!r:.60} is not known; {suggest(value, members)}", path))
         return None
     try:
+        if kind is Period:
+            return parse_period(value)
         return Duration.parse(value) if kind is Duration else msgspec.convert(value, kind)
     except msgspec.ValidationError as error:
         faults.append(TemplateFault(explain(error).problem, path))

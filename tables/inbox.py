@@ -37,6 +37,8 @@ class Row(Stored):
     """The notification that reading it is reported on: for a group, the first that is unread."""
     actor_data: dict[str, bytes] | None = None
     """For some of `actors`, the JSON `data` of their own event."""
+    pending_id: str | None = None
+    """For a group, the latest of its alerts that had steps to wait for."""
 
 
 class Index(Stored):
@@ -45,7 +47,7 @@ class Index(Stored):
     unread: int = 0
     last_place: int = 0
     classes: dict[int, Priority] | None = None
-    """By slot, the class of each row that is not social. Format 1 has None here."""
+    """By slot, the class of each row that is not a group's. Format 1 has None here."""
     marks: dict[int, int] | None = None
     """By slot, the flags that `slots` has no room for."""
 

@@ -8,10 +8,11 @@ from msgspec import field
 from xxhash import xxh3_64_digest, xxh3_64_hexdigest
 
 from schemas.content import ChannelName, Priority
-from schemas.deliveries import Delivery, NotificationMeta, StartMark
+from schemas.deliveries import Delivery, GroupDigest, NotificationMeta, StartMark
 from schemas.ids import ID_LENGTH, hash_in_key, id_key
 from schemas.moves import split_mark
 from schemas.status import Why
+from schemas.steps import Progress
 from schemas.stored import Part, Stored
 from schemas.times import DAY_MS
 from schemas.topics import QUEUE_RETENTION_MS, Topic
@@ -36,7 +37,7 @@ Stage = Literal[
     "admit",  # Its template or user may yet turn up, or its key may yet be freed.
     "route",  # Scheduled or deferred.
     "digest",
-    "fallback",  # It has gone out on one channel, and has others to try.
+    "fallback",  # Its next step goes only if the earlier ones stay unsent.
 ]
 
 
@@ -48,12 +49,23 @@ class Turn(Part):
     """When the operator set that rate. A later order gives out new turns."""
 
 
+class GroupUpdate(Part):
+    """What a notification about a group has in place of variables."""
+
+    collapse_key: str
+    kind: Literal["alert", "repeat", "silent"]
+    """Only an `alert` has steps that wait. A `repeat` leaves those to an earlier alert."""
+    row_only: Why | None = None
+    """Why it goes to no provider."""
+    digest: GroupDigest | None = None
+
+
 class PendingNotification(Stored):
     """A notification that the router is to look at again."""
 
     about: NotificationMeta
     request: bytes = b""
-    """JSON. While falling back, its `channels` are those that are left."""
+    """JSON."""
     stage: Stage = "route"
     due_ms: int = 0
     expires_ms: int = 0
@@ -63,12 +75,23 @@ class PendingNotification(Stored):
     digested: bool = False
     """It has had its time in a digest."""
     channel: ChannelName | None = None
-    """The one that it has gone out on, while there are others to fall back to."""
+    """Only from format 1: the one that it has gone out on, with those left in its request."""
     awaited: list[str] = field(default_factory=list)
-    """The deliveries that must all fail before the next channel is tried."""
+    """The deliveries of its latest step that have not ended."""
     start_ms: int = 0
     """When its deadline began. Zero means `due_ms`: a wait that someone chose starts it afresh."""
     replays: int = 0
+    step: int = 0
+    """The index of the next to run."""
+    step_ms: int = 0
+    """When the step before it ran."""
+    reached: Progress | None = None
+    """The furthest that any of its steps is known to have got."""
+    got_out: bool = False
+    """A delivery of its latest step has ended without failing."""
+    failed: tuple[tuple[ChannelName, Why], ...] = ()
+    """The channels that could not be queued, and need a dead letter."""
+    group: GroupUpdate | None = None
 
 
 class Digest(Stored):
@@ -78,12 +101,30 @@ class Digest(Stored):
     """The newest of the held notifications, oldest first."""
 
 
+class AlertWindow(Part):
+    """A user's alerts of one type in one window. See `agents/routing/rollup_rules.py`."""
+
+    ends_ms: int
+    entity_type: str
+    """Empty once they have been about several."""
+    alerts: int = 0
+    entities: int = 0
+    groups: list[int] = field(default_factory=list)
+    """Hashes, as are `people`."""
+    people: list[int] = field(default_factory=list)
+    pushes: int = 0
+    """How many its rollup has booked."""
+    push_ms: int = 0
+    """When the latest of those goes."""
+
+
 class FrequencyCounters(Stored):
     """What a user has had lately, for the frequency caps."""
 
     marketing: dict[ChannelName, dict[str, int]] = field(default_factory=dict)
     """By the end of each notification's id, when it went out."""
     silent_ms: list[int] = field(default_factory=list)
+    alert_windows: dict[str, AlertWindow] = field(default_factory=dict)
 
 
 class Mark(Stored):
@@ -157,6 +198,7 @@ TIMERS = timer_table("delivery-timers")
 ROUTE_TIMERS: dict[Priority | None, Timers] = {
     "transactional": Timers(TIMERS, "route-transactional", timer_by_hash),
     "marketing": Timers(TIMERS, "route-marketing", timer_by_hash),
+    "social": Timers(TIMERS, "route-social", timer_by_hash),
 }
 RECEIPT_TIMERS = Timers(TIMERS, "receipts", timer_by_hash)
 

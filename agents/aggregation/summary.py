@@ -9,7 +9,7 @@ from msgspec import UNSET, Raw
 from agents.aggregation.windows import RECENT_ACTORS
 from agents.templates.characters import display_name
 from agents.users.erasure import erasure_marker
-from schemas.engagement import Aggregated, Params, Reason, Window, aggregation_key
+from schemas.engagement import NOT_NEWS, Aggregated, Params, Reason, Window, aggregation_key
 from schemas.times import rfc3339
 from tables.groups import Group, Person, decode_person
 
@@ -52,6 +52,7 @@ def notification(
         actors,
         data_by,
         actor_data=actor_data,
+        news_by=[] if reason in NOT_NEWS else _news_by(group, members, erased),
     )
 
 
@@ -78,6 +79,15 @@ def _actor_data(
         if erasure_marker(actor_id) not in erased
     )
     return {actor_id: Raw(person.data) for actor_id, person in people if person and person.data}
+
+
+def _news_by(group: Group, members: Members, erased: Container[int]) -> list[str]:
+    """Called once the round that the update reports has ended."""
+    latest = [each for each in group.recent if not (erased and erasure_marker(each) in erased)]
+    if group.count == 1:  # Most outputs.
+        return latest
+    people = ((actor_id, members.find(group, actor_id)) for actor_id in latest)
+    return [each for each, p in people if p and p.news and p.round == group.round - 1]
 
 
 def _other_data(

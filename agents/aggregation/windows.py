@@ -24,6 +24,7 @@ class Policy(msgspec.Struct, frozen=True):
     thresholds: frozenset[int]
     template: str
     repeats_are_news: bool
+    alerts_per_window: int
 
     @classmethod
     def of(cls, settings: AggregationSettings, event_type: str) -> Policy:
@@ -34,6 +35,7 @@ class Policy(msgspec.Struct, frozen=True):
             thresholds=settings.thresholds if own.thresholds is None else own.thresholds,
             template=own.template,
             repeats_are_news=(own.repeat or BUILT_IN_TYPES.get(event_type)) == "notify",
+            alerts_per_window=own.alerts_per_window or settings.alerts_per_window,
         )
 
 

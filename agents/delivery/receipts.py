@@ -11,7 +11,8 @@ from msgspec.structs import replace
 
 from agents.channels import get_channel
 from agents.delivery import letters, lifecycle, receipt_rules, retry, states, token_rules, tracking
-from agents.routing import dispatch, fallback
+from agents.delivery.storage import store_until
+from agents.routing import dispatch, steps
 from agents.runtime.agent import Lane
 from agents.runtime.batch import Batch
 from agents.unit_of_work import DeliveryAgent, Dependencies, UnitOfWork
@@ -113,7 +114,7 @@ class Receipts(DeliveryAgent[Receipt | StartMark]):
                 ):
                     # Too late to retry, but not to be delivered.
                     delivery.content = delivery.render_args = None
-                    lifecycle.await_receipt(uow, delivery, uow.now_ms + FINAL_RECEIPT_MS)
+                    store_until(uow, delivery, uow.now_ms + FINAL_RECEIPT_MS)
                 else:
                     lifecycle.close(uow, delivery)
 
@@ -185,7 +186,7 @@ class Receipts(DeliveryAgent[Receipt | StartMark]):
         if receipt.outcome == "delivered":
             lifecycle.end(uow, delivery, "delivered", "receipt")
         elif delivery.receipt_expected:  # It may yet fail, and be tried again.
-            lifecycle.await_receipt(uow, delivery, delivery.deadline_ms)
+            store_until(uow, delivery, delivery.deadline_ms)
         else:
             lifecycle.close(uow, delivery)
 
@@ -220,7 +221,7 @@ class Receipts(DeliveryAgent[Receipt | StartMark]):
         if step == "await":
             is_urgent = delivery.about.priority == "transactional"
             states.advance(delivery, "doubt")
-            lifecycle.await_receipt(
+            store_until(
                 uow,
                 delivery,
                 uow.now_ms + (URGENT_TIMEOUT_MS if is_urgent else BULK_TIMEOUT_MS),
@@ -231,11 +232,10 @@ class Receipts(DeliveryAgent[Receipt | StartMark]):
             uow.report_delivery(delivery, "unknown", "in_doubt", delivery.errors[-1][1])
             dispatch.note_reached(uow, delivery)
             if delivery.has_fallback:
-                fallback.note_end(uow, delivery, has_failed=False)
+                steps.note_end(uow, delivery, "unknown", "in_doubt")
             states.advance(delivery, "abandon")
-            delivery.has_fallback = False
             letters.for_delivery(uow, delivery, "in_doubt")
-            lifecycle.await_receipt(uow, delivery, uow.now_ms + LATE_RECEIPT_MS)
+            store_until(uow, delivery, uow.now_ms + LATE_RECEIPT_MS)
 
 
 def _started(batch: Batch, lease_ms: int) -> set[str]:

@@ -2,14 +2,12 @@
 
 from random import random
 
-import msgspec
-
 from agents.channels import get_channel
 from agents.controls import TemplateUnreadable
 from agents.delivery import lifecycle, retry, send_rules
 from agents.inbox.rows import Inbox
 from agents.providers.base import Message
-from agents.routing import dispatch, hours
+from agents.routing import dispatch, groups, hours
 from agents.templates import RenderError
 from agents.unit_of_work import UnitOfWork
 from agents.users import unsubscribe
@@ -143,19 +141,16 @@ def _fill_from_row(uow: UnitOfWork, delivery: Delivery, user: User, message: Mes
     False if it has been ended or deferred instead.
     """
     inbox = Inbox(uow, message.user_id)
-    row = inbox.row(message.collapse_key or "")
-    if not row or row.alerted_version > delivery.version:
-        lifecycle.end(uow, delivery, "suppressed", "superseded")
+    rows = groups.rows_for(inbox, user, delivery)
+    if isinstance(rows, tuple):
+        lifecycle.end(uow, delivery, *rows)
         return False
-    message.badge, message.names = inbox.unread, [*row.actors, row.data_by or ""]
-    if not row.content:
-        if not delivery.silent:
-            lifecycle.end(uow, delivery, "cancelled", "withdrawn")
-        return delivery.silent
-    if not (delivery.silent or inbox.is_unread(row)):
-        lifecycle.end(uow, delivery, "suppressed", "already_read")
-        return False
-    template, variables = uow.controls.template(row.template_id), msgspec.json.decode(row.params)
+    message.badge = inbox.unread
+    message.names = [name for row in rows for name in (*row.actors, row.data_by or "")]
+    if not rows[-1].content:
+        return True
+    template = uow.controls.template(rows[-1].template_id)
+    variables = groups.variables_of(rows, delivery)
     assert template
     if unsubscribe.needs_link(template, get_channel(delivery.channel), "social"):
         if not unsubscribe.can_link(uow):

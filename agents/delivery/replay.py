@@ -10,6 +10,7 @@ from agents.channels import queue_of
 from agents.controls import TemplateUnreadable
 from agents.delivery import states
 from agents.routing import dispatch
+from agents.routing.agent import Router
 from agents.routing.notification import store
 from agents.runtime.agent import EVERYWHERE, Agent
 from agents.runtime.batch import Batch
@@ -20,7 +21,7 @@ from schemas.ids import hash_in_id, id_key, partition_of
 from schemas.messages import Replay
 from schemas.stored import unpacker
 from schemas.topics import REPLAYS
-from tables.notifications import MARKS, PENDING, ROUTE_TIMERS, TIMERS, PendingNotification
+from tables.notifications import MARKS, PENDING, TIMERS, PendingNotification
 from tables.replays import REPLAYED, Replayed
 
 _read_delivery = msgspec.json.Decoder(Delivery).decode
@@ -87,7 +88,7 @@ class Replays(DeliveryAgent[Replay]):
         """The message, or for a record that was refused as it stood, the agent that reads it."""
         if not (agent := self._readers.get(replay.topic)):
             return _read_delivery(replay.payload)
-        if replay.code == "undelivered" and agent.timers in ROUTE_TIMERS.values():
+        if replay.code == "undelivered" and isinstance(agent, Router):
             return _read_pending(replay.payload)
         agent.decode_all([replay.payload])
         return agent

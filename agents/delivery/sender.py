@@ -47,9 +47,9 @@ from tables.users import NOBODY, USERS
 _NOTIFICATION_KEY_BYTES = 4 + ID_LENGTH
 _POLL_MS = 60
 _OWN_TABLES: dict[Priority, Sequence[Table[Any]]] = {
-    "transactional": (PENDING,),  # For fallback.
+    "transactional": (PENDING,),  # For later steps.
     "marketing": (PENDING, FREQUENCY_COUNTERS),
-    "social": (INBOXES, ROWS),  # A social message is rendered from its row.
+    "social": (PENDING, INBOXES, ROWS),  # A social message is rendered from its row.
 }
 
 

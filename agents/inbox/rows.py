@@ -7,6 +7,7 @@ unread and not hidden. An archived row is never unread.
 from collections.abc import Collection, Iterator
 from functools import partial
 from itertools import batched, islice
+from operator import countOf
 
 from agents.inbox import states
 from agents.inbox.eviction import slot_to_evict
@@ -79,7 +80,8 @@ class Inbox:
     ) -> None:
         """Add the row, or replace the one with its collapse key. A request's has a `priority`.
 
-        With `bump` it is news: it moves to the top, and is neither seen nor archived.
+        With `bump` it is news: it moves to the top, and is neither seen nor archived. A rollup's
+        has the `priority` social, and does not count against the limit.
         """
         index, slot = self._index, _slot(row)
         if priority:
@@ -101,7 +103,10 @@ class Inbox:
         index.unread += (flags == UNREAD) - (before & _FLAGS == UNREAD)
         self._batch.put(ROWS, row_key(self._key, slot), row)
         changes = [row] if not flags & before & HIDDEN else []
-        while len(index.slots) > self._uow.settings.inbox_rows:
+        most = self._uow.settings.inbox_rows
+        while (over := len(index.slots) - most) > 0 and over > countOf(
+            self._classes().values(), "social"
+        ):
             changes += self._drop(slot_to_evict(index.slots, self._classes(), slot))
         self._save(changes)
 

@@ -70,6 +70,8 @@ def refusal(
         if channel not in template.channels_with_content:
             problem = f"the template has no {channel} content"
             return Refusal("invalid_request", Invalid(problem, "channels"))
+        if template.template.steps and channel not in template.channels:
+            return Refusal("invalid_request", Invalid(f"no step has {channel}", "channels"))
     try:
         template.check_variables(request.variables)
     except Invalid as error:

@@ -5,10 +5,10 @@ from random import random
 from typing import Any
 
 from agents.delivery import letters, lifecycle, retry
-from agents.routing import admission, digests, fallback
+from agents.routing import admission, digests
 from agents.routing.admission import Refusal, Verdict
-from agents.routing.notification import Notification, close, defer, end, read_request, reopen
-from agents.routing.route import route
+from agents.routing.notification import Notification, close, defer, end, read_request
+from agents.routing.route import due, resume, route
 from agents.runtime.agent import Agent, Lane
 from agents.runtime.batch import Batch
 from agents.unit_of_work import BULK_TABLES, DeliveryAgent, Dependencies, UnitOfWork
@@ -70,13 +70,12 @@ class Router(DeliveryAgent[Request]):
 
     def on_timers(self, batch: Batch, keys: list[bytes]) -> None:
         with UnitOfWork(self.dependencies, batch) as uow:
-            due = {k: p for k, p in batch.load(PENDING, keys).items() if 0 < p.due_ms <= uow.now_ms}
-            uow.fetch_users(pending.about.user_id for pending in due.values())
-            waiting = sorted((p for p in due.values() if p.stage == "admit"), key=_submission)
-            held = {key: pending for key, pending in due.items() if pending.stage != "admit"}
+            found = due(uow, keys)
+            waiting = sorted((p for p in found.values() if p.stage == "admit"), key=_submission)
+            held = {key: pending for key, pending in found.items() if pending.stage != "admit"}
             self._admit(uow, waiting, [read_request(pending.request) for pending in waiting])
             for key, pending in held.items():
-                self._resume(uow, key, pending)
+                resume(uow, key, pending)
 
     def submit(self, batch: Batch, requests: Sequence[Request]) -> list[Verdict]:
         """For HTTP, where a refusal is the reply and needs no status.
@@ -165,15 +164,6 @@ class Router(DeliveryAgent[Request]):
         end(uow, pending, "rejected", why, str(refusal.error))
         if refusal.may_be_early or isinstance(refusal.error, Unavailable):
             letters.for_request(uow, pending, request, why)
-
-    def _resume(self, uow: UnitOfWork, key: bytes, pending: PendingNotification) -> None:
-        if pending.stage == "route":
-            route(uow, reopen(uow, pending))
-        elif pending.stage == "fallback":
-            fallback.time_out(uow, pending)
-        elif uow.batch.get(PENDING, key) == pending:  # Or another member has flushed the digest.
-            for notification in digests.flush(uow, pending):
-                route(uow, notification)
 
 
 def _submission(pending: PendingNotification) -> int:

@@ -1,14 +1,18 @@
-"""Decides which notifications share a digest, and what its summary is given."""
+"""Decides which notifications share a digest, when it goes, and what its summary is given."""
 
 from collections.abc import Sequence
+from datetime import datetime, time, timedelta
 from typing import Any
+from zoneinfo import ZoneInfo
 
 from xxhash import xxh3_128_digest
 
 from schemas.deliveries import NotificationMeta
 from schemas.requests import Recipient
+from schemas.steps import CALENDAR_PERIODS, Period
 from schemas.stored import pack
 from schemas.templates import Template
+from schemas.times import Duration, epoch_ms
 
 Variables = dict[str, Any]
 
@@ -46,6 +50,18 @@ def _key(
     addresses = (to.email, to.phone) if to else (None, None)
     kind = (about.priority, subject, template.required, template.sensitive, addresses)
     return user_key + xxh3_128_digest(pack(kind))
+
+
+def due_ms(period: Period, now_ms: int, zone_name: str, clock: str) -> int:
+    """When a digest that opens now goes. Those by the day and the week go at `clock`, as HH:MM."""
+    if period not in CALENDAR_PERIODS:
+        return now_ms + Duration.parse(period)
+    zone, days = ZoneInfo(zone_name), 7 if period == "weekly" else 1
+    day = datetime.fromtimestamp(now_ms / 1000, zone).date()
+    day -= timedelta(days=day.weekday() % days)
+    while (at_ms := epoch_ms(datetime.combine(day, time.fromisoformat(clock), zone))) <= now_ms:
+        day += timedelta(days=days)
+    return at_ms
 
 
 def summary(members: Sequence[tuple[Variables, int]], count: int) -> Variables:

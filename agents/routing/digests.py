@@ -6,23 +6,30 @@ timer of its own. The first timer to fire at the digest's `due_ms` flushes them 
 
 from collections import defaultdict
 
-from agents.routing import digest_rules, policy
-from agents.routing.notification import Notification, defer, end, reopen
+from agents.inbox.rows import Inbox
+from agents.routing import digest_rules, groups, policy, step_rules
+from agents.routing.notification import Notification, defer, end, reopen, steps_of
 from agents.templates import RenderError
 from agents.unit_of_work import UnitOfWork
-from agents.users import consent
+from agents.users import consent, profiles
+from schemas.deliveries import GroupDigest
 from schemas.ids import id_key
+from schemas.steps import Period
 from tables.notifications import DIGESTS, PENDING, Digest, PendingNotification
-from tables.users import NOBODY
+from tables.users import NOBODY, User
 
 
-def join(uow: UnitOfWork, notification: Notification, length_ms: int) -> None:
+def join(uow: UnitOfWork, notification: Notification, period: Period, user: User) -> None:
     batch, pending, own_key = uow.batch, notification.pending, _key(uow, notification)
+    to = notification.request.to
+    zone = (to and to.timezone) or profiles.zone_of(user) or uow.settings.default_timezone
+    due_ms = digest_rules.due_ms(period, uow.now_ms, zone, uow.settings.digest_at)
     stored = _stored(uow, notification).items()
     key, digest = next(
         ((k, each) for k, each in stored if k == own_key or _holds_only(uow, each, own_key)),
-        (own_key, Digest(uow.now_ms + length_ms, 0, [])),
+        (own_key, Digest(due_ms, 0, [])),
     )
+    digest.due_ms = min(digest.due_ms, due_ms)  # Its reader may have chosen a shorter period.
     digest.count += 1
     digest.members.append(pending.about.id)
     if len(digest.members) > digest_rules.MAX_ITEMS and (
@@ -56,11 +63,16 @@ def flush(uow: UnitOfWork, pending: PendingNotification) -> list[Notification]:
 
 
 def _release(uow: UnitOfWork, digest: Digest) -> list[Notification]:
-    """One summary for each key among the members. Those that must not go are left to the policy."""
+    """One summary for each key among the members. Those that skip the step go on alone."""
     released, by_key = [], defaultdict[object, list[Notification]](list)
     for member in _members(uow, digest):
-        if _is_stopped(uow, member):
+        pending = member.pending
+        pending.stage, pending.due_ms = "route", min(pending.due_ms, uow.now_ms)
+        decision = step_rules.decide(steps_of(member)[pending.step], pending, uow.now_ms)
+        if isinstance(decision, step_rules.Skip):
             released.append(member)
+        elif ending := _ending(uow, member):
+            end(uow, pending, *ending)
         else:
             about = member.pending.about
             # A summary must not show a message on a channel that its category is off for.
@@ -76,15 +88,22 @@ def _release(uow: UnitOfWork, digest: Digest) -> list[Notification]:
     return released
 
 
-def _is_stopped(uow: UnitOfWork, member: Notification) -> bool:
+def _ending(uow: UnitOfWork, member: Notification) -> policy.End | None:
     """Members may differ in category, so a summary must not show one that is no longer wanted."""
     pending, about = member.pending, member.pending.about
-    if 0 < pending.expires_ms <= uow.now_ms or uow.controls.cancels(about):
-        return True
     user = uow.user(about.user_id) or NOBODY
-    return bool(
-        policy.opt_out(about, member.request, member.template.template, user, uow.controls.opt_in)
-    )
+    if uow.controls.cancels(about):
+        return policy.End("cancelled", "cancelled_by_operator")
+    if 0 < pending.expires_ms <= uow.now_ms:
+        return policy.End("expired", "ttl_passed")
+    if refusal := policy.opt_out(
+        about, member.request, member.template.template, user, uow.controls.opt_in
+    ):
+        return policy.End("suppressed", *refusal)
+    if not pending.group:
+        return None
+    row = groups.row_to_alert(Inbox(uow, about.user_id), user, pending.group.collapse_key)
+    return policy.End(*row) if isinstance(row, tuple) else None
 
 
 def _summarise(uow: UnitOfWork, members: list[Notification], count: int) -> list[Notification]:
@@ -94,7 +113,10 @@ def _summarise(uow: UnitOfWork, members: list[Notification], count: int) -> list
     summary = digest_rules.summary(sized, count)
     for member in members:
         member.pending.digested = True
-    if not _renders(uow, newest, summary):
+    if newest.pending.group:
+        keys = [each.pending.group.collapse_key for each in members if each.pending.group]
+        newest.pending.group.digest = GroupDigest(keys, count - len(keys))
+    elif not _renders(uow, newest, summary):
         # Its template cannot show the others' variables, so each goes by itself.
         for member in members:
             member.request.variables = digest_rules.summary([(member.request.variables, 0)], 1)
@@ -108,7 +130,7 @@ def _summarise(uow: UnitOfWork, members: list[Notification], count: int) -> list
 def _renders(uow: UnitOfWork, notification: Notification, variables: dict[str, object]) -> bool:
     user, default = uow.user(notification.pending.about.user_id), uow.settings.default_locale
     try:
-        for channel in notification.request.channels or notification.template.template.channels:
+        for channel in steps_of(notification)[notification.pending.step].channels:
             notification.template.render(
                 channel, variables, (user and user.locale) or default, "UTC", default
             )

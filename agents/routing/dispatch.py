@@ -7,7 +7,9 @@ import msgspec
 
 from agents.channels import Channel, queue_of
 from agents.delivery import letters, states
+from agents.delivery.storage import store_until
 from agents.inbox import rows
+from agents.routing import step_rules
 from agents.routing.notification import Notification
 from agents.routing.recipients import deliveries_for, is_direct
 from agents.templates import CompiledTemplate, RenderError
@@ -16,7 +18,7 @@ from agents.users import consent, profiles, unsubscribe
 from schemas.addresses import fingerprint
 from schemas.content import ChannelName, Content
 from schemas.deliveries import EVENTS_PER_RUN, Delivery, NotificationMeta, RenderArgs
-from schemas.ids import hash_in_id, id_key
+from schemas.ids import ID_LENGTH, hash_in_id
 from schemas.limits import parse_limit
 from schemas.messages import AddressChange
 from schemas.requests import Recipient
@@ -25,7 +27,7 @@ from schemas.status import Status, Why
 from schemas.topics import ADDRESS_CHANGES
 from tables.addresses import address_hash
 from tables.inbox import Row
-from tables.notifications import DELIVERIES, MARKS, Mark, reached_key, send_timers
+from tables.notifications import MARKS, Mark, reached_key
 from tables.users import NOBODY, User
 
 _DEFAULTS = ChannelSettings()
@@ -41,7 +43,12 @@ class ChannelFailed(Exception):
 
 
 def to_channel(
-    uow: UnitOfWork, notification: Notification, user: User, channel: Channel, *, has_fallback: bool
+    uow: UnitOfWork,
+    notification: Notification,
+    user: User,
+    channel: Channel,
+    has_fallback: bool,
+    earlier_uses: int,
 ) -> list[str] | None:
     """Render and queue it. Returns the ids of the deliveries, or None if the channel is no use.
 
@@ -52,7 +59,9 @@ def to_channel(
     about, template = pending.about, notification.template.template
     exempt = consent.overrides_opt_outs(about, required=template.required, direct=is_direct(to))
     deadline_ms = pending.expires_ms or pending.start_ms + uow.settings.deadline
-    deliveries = address(uow, about, user, channel, to, deadline_ms, exempt, pending.replays)
+    deliveries = address(
+        uow, about, user, channel, to, deadline_ms, exempt, pending.replays, earlier_uses
+    )
     if not deliveries:
         return None
     if channel.needs_provider and not _has_provider(uow, deliveries):
@@ -102,11 +111,13 @@ def address(
     deadline_ms: int,
     exempt: bool = False,
     replays: int = 0,
+    uses: int = 0,
 ) -> list[Delivery]:
     """A delivery, with no content yet, for each address. If there is none, it reports why."""
     opt_in = uow.controls.opt_in
     deliveries, refusal = deliveries_for(about, user, channel, to, deadline_ms, exempt, opt_in)
-    for delivery in deliveries if replays else ():
+    for delivery in deliveries if replays or uses else ():
+        delivery.id = step_rules.delivery_id(delivery.id, uses)
         delivery.events = replays * EVENTS_PER_RUN
     if refusal:
         end_all(uow, deliveries, "suppressed", *refusal)
@@ -140,7 +151,9 @@ def within_cap(uow: UnitOfWork, delivery: Delivery) -> bool:
         return True
     per_day = uow.dependencies.settings.channels.get(channel, _DEFAULTS).marketing_per_day
     counters = uow.counters(about.user_id)
-    return consent.take_marketing(counters, channel, about.id, per_day, uow.now_ms)
+    # The hundreds of a delivery's number tell apart the steps that use one channel.
+    message_id = about.id + delivery.id[ID_LENGTH + 2 : -2]
+    return consent.take_marketing(counters, channel, message_id, per_day, uow.now_ms)
 
 
 def can_reach(uow: UnitOfWork, notification: Notification, channel: Channel) -> bool:
@@ -230,9 +243,7 @@ def _is_quiet(uow: UnitOfWork, delivery: Delivery) -> bool:
 def _hand_to_sender(uow: UnitOfWork, delivery: Delivery) -> None:
     """By a timer that is due at once, so that one commit can hold its routing and its intent."""
     states.advance(delivery, "defer")
-    key, delivery.due_ms = id_key(delivery.id), uow.now_ms
-    uow.batch.put(DELIVERIES, key, delivery)
-    uow.batch.wake(send_timers(queue_of(delivery)), uow.now_ms, key)
+    store_until(uow, delivery, uow.now_ms)
 
 
 def note_reached(uow: UnitOfWork, delivery: Delivery) -> None:

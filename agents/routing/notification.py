@@ -5,6 +5,7 @@ is set whenever its `due_ms` is. Timers cannot be cancelled, so one that finds a
 no notification, is ignored.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import msgspec
@@ -14,6 +15,8 @@ from agents.unit_of_work import UnitOfWork
 from schemas.ids import id_key
 from schemas.requests import Request
 from schemas.status import Status, Why
+from schemas.steps import Step, expand
+from tables.inbox import Row
 from tables.notifications import PENDING, ROUTE_TIMERS, PendingNotification, Stage
 
 read_request = msgspec.json.Decoder(Request).decode
@@ -21,11 +24,13 @@ read_request = msgspec.json.Decoder(Request).decode
 
 @dataclass(slots=True)
 class Notification:
-    """An admitted request, with its stored progress and its version of the template."""
+    """An admitted request or a group's update, with its progress and its template's version."""
 
     pending: PendingNotification
     request: Request
     template: CompiledTemplate
+    row: Row | None = None
+    """Its group's, if that has just been written."""
 
 
 def reopen(uow: UnitOfWork, pending: PendingNotification) -> Notification:
@@ -37,7 +42,20 @@ def reopen(uow: UnitOfWork, pending: PendingNotification) -> Notification:
     about = pending.about
     template = uow.controls.template(about.template_id or "", about.template_version)
     assert template, "Versions of templates are never deleted"
-    return Notification(pending, read_request(pending.request), template)
+    request = read_request(pending.request)
+    if pending.channel:  # Format 1 left it falling back. Its wait, if any, is its timer's.
+        request.channels = [pending.channel, *(request.channels or ())]
+        pending.request = msgspec.json.encode(request)
+        pending.channel, pending.step, pending.step_ms = None, 1, 1
+    return Notification(pending, request, template)
+
+
+def steps_of(notification: Notification) -> Sequence[Step]:
+    template, channels = notification.template, notification.request.channels
+    steps = expand(template.template, channels) if channels else template.steps
+    if (update := notification.pending.group) and update.kind != "alert":
+        return () if steps[0].after or steps[0].digest else steps[:1]
+    return steps
 
 
 def defer(
@@ -47,6 +65,7 @@ def defer(
     stage: Stage,
     due_ms: int,
     why: Why | None = None,
+    detail: str | None = None,
     *,
     keeps_deadline: bool = False,
 ) -> None:
@@ -59,7 +78,7 @@ def defer(
     pending.due_ms = min(due_ms, pending.expires_ms or due_ms)
     if why and why != pending.waiting_for:
         pending.waiting_for = why
-        uow.report(pending, "deferred", why)
+        uow.report(pending, "deferred", why, detail)
     store(uow, pending)
 
 

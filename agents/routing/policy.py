@@ -1,6 +1,6 @@
-"""Decides whether an admitted notification goes now, waits or ends.
+"""Decides whether a notification's step goes now, waits or ends.
 
-A notification that waited goes through all the rules again, since any answer may have changed.
+Each step goes through all the rules, and again after a wait, since any answer may change.
 Throughout, `chance` is a random number from 0 to 1.
 """
 
@@ -16,6 +16,7 @@ from schemas.documents import Category
 from schemas.requests import Request
 from schemas.settings import DeliverySettings
 from schemas.status import Status, Why
+from schemas.steps import CALENDAR_PERIODS, Period, Step
 from schemas.templates import Template
 from schemas.times import MINUTE_MS, epoch_ms
 from tables.notifications import Pace, PendingNotification, Turn
@@ -37,7 +38,7 @@ class Defer(NamedTuple):
 
 
 class JoinDigest(NamedTuple):
-    length_ms: int
+    period: Period
 
 
 def deadline_start_ms(pending: PendingNotification, now_ms: int) -> int:
@@ -49,6 +50,7 @@ def decide(
     pending: PendingNotification,
     request: Request,
     template: Template,
+    step: Step,
     user: User,
     settings: DeliverySettings,
     now_ms: int,
@@ -59,7 +61,11 @@ def decide(
     opt_in: Mapping[str, Category],
 ) -> End | Defer | JoinDigest | None:
     """The first rule that applies. None lets it go on, to its campaign's rate and its channels."""
-    about = pending.about
+    about, digest = pending.about, None
+    if step.digest and not pending.digested:
+        digest = _digest(step.digest, about, request, template, user)
+    if pending.group:  # Its row is shown whatever they say, and its sender applies the rest.
+        return digest
     if is_cancelled:
         return End("cancelled", "cancelled_by_operator")
     if 0 < pending.expires_ms <= now_ms:
@@ -73,14 +79,29 @@ def decide(
         return Defer(now_ms + retry.recheck_ms(about.priority, waited_ms, chance), "paused")
     if (user.categories or opt_in) and (why := opt_out(about, request, template, user, opt_in)):
         return End("suppressed", *why)
+    if digest and digest.period in CALENDAR_PERIODS:
+        return digest  # Waiting out the night first would miss the morning's.
     if user.quiet and about.priority != "transactional":
         zone = profiles.zone_of(user) or settings.default_timezone
         opening = hours.next_opening((hours.outside_quiet_hours(user.quiet, zone),), now_ms)
         if opening and opening.from_ms > now_ms:
             return Defer(hours.spread(opening.from_ms, now_ms, chance), "quiet_hours")
-    if template.digest and not pending.digested:
-        return JoinDigest(template.digest)
-    return None
+    return digest
+
+
+def _digest(
+    default: Period, about: NotificationMeta, request: Request, template: Template, user: User
+) -> JoinDigest | None:
+    """The reader's choice replaces the template's, except where they could not opt out either."""
+    choice = None
+    if not consent.overrides_opt_outs(
+        about, required=template.required, direct=is_direct(request.to)
+    ):
+        choice = consent.digest_choice(user, about.category)
+        if not choice and about.priority == "social":
+            choice = consent.digest_choice(user, "engagement")
+    period = Period(str(choice)) if choice else default
+    return None if period == "off" else JoinDigest(period)
 
 
 def opt_out(

@@ -1,56 +1,93 @@
-"""Carries out what `policy.py` decides for a notification, and then tries its channels."""
+"""Runs a notification's steps until one must wait. Requests and groups' updates both come here."""
 
+from collections.abc import Sequence
 from random import random
-
-import msgspec
 
 from agents.channels import get_channel
 from agents.delivery import letters, retry
-from agents.routing import digests, dispatch, policy
-from agents.routing.notification import Notification, close, defer, end
+from agents.routing import digests, dispatch, group_dispatch, policy, step_rules, steps
+from agents.routing.notification import Notification, defer, end, reopen, steps_of
 from agents.unit_of_work import UnitOfWork
 from agents.users import unsubscribe
 from schemas.content import ChannelName
 from schemas.ids import key_for
 from schemas.status import Why
+from schemas.steps import Step
 from tables.inbox import INBOXES, ROWS
-from tables.notifications import PACES, PendingNotification
+from tables.notifications import PACES, PENDING, PendingNotification
 from tables.users import NOBODY, User
 
 
 def route(uow: UnitOfWork, notification: Notification) -> None:
-    pending, request, controls = notification.pending, notification.request, uow.controls
+    pending, request, plan = notification.pending, notification.request, steps_of(notification)
     user = uow.user(pending.about.user_id) or NOBODY
     pending.start_ms = policy.deadline_start_ms(pending, uow.now_ms)
+    for step in plan[pending.step :]:
+        may_wait = pending.step or step.after or step.condition
+        held = steps.hold_back(uow, notification, plan, user) if may_wait else None
+        match held or _apply_policy(uow, notification, step, user):
+            case None:
+                if why := _obstacle(uow, notification, step.channels):
+                    waited_ms, priority = uow.now_ms - pending.start_ms, pending.about.priority
+                    due_ms = uow.now_ms + retry.recheck_ms(priority, waited_ms, random())
+                    return defer(uow, pending, request, "route", due_ms, why, keeps_deadline=True)
+                _send(uow, notification, plan, user)
+            case step_rules.Skip(why):
+                steps.skip(uow, pending, plan, why)
+            case step_rules.Wait(due_ms):
+                return steps.wait(uow, notification, step, due_ms)
+            case policy.Defer(due_ms, why):
+                return defer(uow, pending, request, "route", due_ms, why)
+            case policy.JoinDigest(period):
+                return digests.join(uow, notification, period, user)
+            case policy.End(status, why, detail):
+                end(uow, pending, status, why, detail)
+                if status == "failed":
+                    letters.for_request(uow, pending, request, why)
+                return None
+    return steps.finish(uow, notification)
+
+
+def due(uow: UnitOfWork, keys: list[bytes]) -> dict[bytes, PendingNotification]:
+    """The notifications whose timers these are, unless they have ended or been put off."""
+    found = {k: p for k, p in uow.batch.load(PENDING, keys).items() if 0 < p.due_ms <= uow.now_ms}
+    uow.fetch_users(pending.about.user_id for pending in found.values())
+    return found
+
+
+def resume(uow: UnitOfWork, key: bytes, pending: PendingNotification) -> None:
+    """Go on with an admitted notification that is `due`."""
+    if pending.stage != "digest":
+        route(uow, reopen(uow, pending))
+    elif uow.batch.get(PENDING, key) == pending:  # Or another member has flushed the digest.
+        for notification in digests.flush(uow, pending):
+            route(uow, notification)
+
+
+def _apply_policy(
+    uow: UnitOfWork, notification: Notification, step: Step, user: User
+) -> policy.End | policy.Defer | policy.JoinDigest | None:
+    pending, controls = notification.pending, uow.controls
+    has_switches = bool(controls.switches)
     decision = policy.decide(
         pending,
-        request,
+        notification.request,
         notification.template.template,
+        step,
         user,
         uow.settings,
         uow.now_ms,
         random(),
-        is_cancelled=controls.cancels(pending.about),
-        is_paused=controls.pauses(pending.about),
+        is_cancelled=has_switches and controls.cancels(pending.about),
+        is_paused=has_switches and controls.pauses(pending.about),
         opt_in=controls.opt_in,
     )
-    match decision or _throttle(uow, pending):
-        case None:
-            _choose_channels(uow, notification, user)
-        case policy.Defer(due_ms, why):
-            defer(uow, pending, request, "route", due_ms, why)
-        case policy.JoinDigest(length_ms):
-            digests.join(uow, notification, length_ms)
-        case policy.End(status, why, detail):
-            end(uow, pending, status, why, detail)
-            if status == "failed":
-                letters.for_request(uow, pending, request, why)
+    return decision or (_throttle(uow, pending) if has_switches else None)
 
 
 def _throttle(uow: UnitOfWork, pending: PendingNotification) -> policy.Defer | None:
     campaign_id, batch = pending.about.campaign_id, uow.batch
-    # One that is falling back has had its turn.
-    if not campaign_id or pending.channel or not (order := uow.controls.throttle(campaign_id)):
+    if not campaign_id or not (order := uow.controls.throttle(campaign_id)):
         return None
     rate, ordered_ms = order
     if not pending.turn or pending.turn.ordered_ms != ordered_ms:
@@ -62,40 +99,30 @@ def _throttle(uow: UnitOfWork, pending: PendingNotification) -> policy.Defer | N
     return policy.wait_for_turn(pending.turn, uow.now_ms, random())
 
 
-def _choose_channels(uow: UnitOfWork, notification: Notification, user: User) -> None:
-    """Send on every channel or, with fallback, on the first that can be used."""
-    pending, request = notification.pending, notification.request
-    template = notification.template.template
-    channels = list(dict.fromkeys(request.channels)) if request.channels else template.channels
-    failed: dict[ChannelName, Why] = {}
-    for index, channel in enumerate(channels):
-        left, why = channels[index:], None
-        if template.fallback or not index:
-            why = _obstacle(uow, notification, left[:1] if template.fallback else left)
-        if why:
-            waited_ms = uow.now_ms - pending.start_ms
-            due_ms = uow.now_ms + retry.recheck_ms(pending.about.priority, waited_ms, random())
-            remainder = msgspec.structs.replace(request, channels=left) if index else request
-            return defer(uow, pending, remainder, "route", due_ms, why, keeps_deadline=True)
-        has_fallback = template.fallback and len(left) > 1
+def _send(uow: UnitOfWork, notification: Notification, plan: Sequence[Step], user: User) -> None:
+    """Put the next step on its channels, and note what the later ones need to know of that."""
+    pending = notification.pending
+    index, earlier_failures = pending.step, len(pending.failed)
+    step, later = plan[index], plan[index + 1 :]
+    takes_over = step.unless and step_rules.has_failed(pending)
+    has_fallback = bool(later) and any(each.unless for each in later)
+    to_channel = group_dispatch.to_channel if pending.group else dispatch.to_channel
+    pending.awaited, pending.got_out = [], False
+    for name in step.channels:
+        uses = index and step_rules.uses_of(name, plan[:index])
         try:
-            awaited = dispatch.to_channel(
-                uow, notification, user, get_channel(channel), has_fallback=has_fallback
-            )
+            queued = to_channel(uow, notification, user, get_channel(name), has_fallback, uses)
         except dispatch.ChannelFailed as failure:
-            failed[channel] = failure.why
+            pending.failed += ((name, failure.why),)
             continue
-        if awaited is None or not template.fallback:
-            continue
-        if has_fallback and awaited:
-            pending.channel, pending.awaited, pending.waiting_for = channel, awaited, None
-            due_ms = uow.now_ms + template.fallback_after if template.fallback_after else 0
-            remainder = msgspec.structs.replace(request, channels=left[1:])
-            return defer(uow, pending, remainder, "fallback", due_ms)
-        return close(uow, pending)
-    if failed:
-        letters.for_request(uow, pending, request, next(iter(failed.values())), list(failed))
-    return close(uow, pending)
+        if queued:
+            pending.awaited += queued
+        elif queued is not None:  # It is in the inbox or in a rollup, and needs no provider.
+            pending.got_out = True
+            step_rules.note_progress(pending, "delivered")
+    if takes_over and not step_rules.has_failed(pending):
+        pending.failed = pending.failed[earlier_failures:]
+    pending.step, pending.step_ms, pending.waiting_for = index + 1, uow.now_ms, None
 
 
 def _obstacle(
@@ -103,7 +130,7 @@ def _obstacle(
 ) -> Why | None:
     """Why one of these channels, which it could otherwise use, cannot be used yet."""
     has_inbox = uow.batch.has(ROWS) and uow.batch.has(INBOXES)
-    if has_inbox and uow.dependencies.public_url:
+    if (has_inbox and uow.dependencies.public_url) or notification.pending.group:
         return None
     priority = notification.pending.about.priority
     for channel in map(get_channel, channels):

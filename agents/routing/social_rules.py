@@ -2,13 +2,12 @@
 
 from msgspec import Struct
 
-from schemas.engagement import Aggregated, Reason
+from schemas.engagement import NOT_NEWS, Aggregated, Reason
 from schemas.settings import EventTypeSettings
 from schemas.status import Why
 from tables.inbox import Row
 
 BUILT_IN_TEMPLATE = EventTypeSettings().template
-_NOT_NEWS = (Reason.CORRECTED, Reason.WITHDRAWN)
 
 
 class Show(Struct, gc=False):
@@ -26,13 +25,16 @@ def decide(
     *,
     was_unread: bool,
     is_late: bool,
+    is_muted: bool,
     repeats_are_news: bool,
 ) -> Show | Why:
     """How to show the update in place of the `old` row, or why it is suppressed."""
-    is_news = update.reason not in _NOT_NEWS and update.params.count > 0
+    is_news = update.reason not in NOT_NEWS and update.params.count > 0 and not is_muted
     # A row that newer ones have pushed out does not come back for a mere correction.
     if old.version >= update.version if old else update.reason == Reason.CORRECTED:
         return "superseded"
+    if is_muted and not old:
+        return "muted"
     # A correction reaches a row that is already there, whatever its reader has since chosen.
     if opt_out and (is_news or not old):
         return opt_out
@@ -55,4 +57,4 @@ def may_use_built_in(update: Aggregated, old: Row | None) -> bool:
     if not (old and old.content):
         return False
     has_lost_data = not update.data_by and (old.data_by or old.template_id == BUILT_IN_TEMPLATE)
-    return bool(has_lost_data) or update.reason in _NOT_NEWS
+    return bool(has_lost_data) or update.reason in NOT_NEWS

@@ -6,7 +6,7 @@ from importlib.resources import files
 from agents.templates.compiled import CompiledTemplate
 from schemas.templates import parse_template
 
-_IDS = ("engagement_aggregated",)
+_IDS = ("engagement_aggregated", "engagement_rollup")
 
 
 def built_in_templates() -> dict[str, CompiledTemplate]:

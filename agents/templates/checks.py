@@ -3,9 +3,12 @@
 import re
 from collections.abc import Iterator
 
+from jinja2 import nodes
+
 from agents.channels import Channel, all_channels
 from agents.templates import links, locales
 from agents.templates.compiled import CompiledTemplate, assemble, sections, sources
+from agents.templates.language import parse
 from agents.templates.scope import RenderError
 from agents.templates.sizes import excess
 from schemas.content import ChannelName
@@ -15,6 +18,7 @@ from schemas.templates import (
     TemplateFault,
     Translation,
     check_document_id,
+    has_digest,
     raise_faults,
     suggest,
 )
@@ -29,7 +33,7 @@ def compile_template(template_id: str, template: Template) -> CompiledTemplate:
     """Raises the first fault, a `TemplateFault` whose `others` are the rest."""
     check_document_id(template_id)
     compiled = CompiledTemplate(template_id, template)
-    faults = [*_variable_faults(template), *_channel_faults(compiled), *_locale_faults(compiled)]
+    faults = [*_variable_faults(template), *_step_faults(compiled), *_locale_faults(compiled)]
     # A push that reads the same as the inbox would repeat its faults.
     raise_faults(list({str(fault): fault for fault in faults}.values()))
     return compiled
@@ -40,14 +44,36 @@ def _variable_faults(template: Template) -> Iterator[TemplateFault]:
         if not _NAME.fullmatch(name):
             problem = "must be letters, digits and underscores, and not start with a digit"
             yield TemplateFault(problem, f"variables.{name}")
-        elif name in _JINJA_WORDS or (name == "digest" and template.digest):
+        elif name in _JINJA_WORDS or (name == "digest" and has_digest(template)):
             yield TemplateFault("is a reserved name", f"variables.{name}")
 
 
-def _channel_faults(compiled: CompiledTemplate) -> Iterator[TemplateFault]:
-    for channel in compiled.template.channels:
-        if channel not in compiled.channels_with_content:
-            yield TemplateFault(f"lists {channel}, but no locale has {channel} content", "channels")
+def _step_faults(compiled: CompiledTemplate) -> Iterator[TemplateFault]:
+    for number, step in enumerate(compiled.steps, 1):
+        prefix = f"steps.{number}." if compiled.template.steps else ""
+        for channel in step.channels:
+            if channel not in compiled.channels_with_content:
+                problem = f"lists {channel}, but no locale has {channel} content"
+                yield TemplateFault(problem, f"{prefix}channels")
+        if step.condition is not None:
+            yield from _condition_faults(compiled, step.condition, f"{prefix}if")
+
+
+def _condition_faults(
+    compiled: CompiledTemplate, expression: str, path: str
+) -> Iterator[TemplateFault]:
+    try:
+        compiled.condition(expression, path)
+        if "%}" in expression:
+            yield TemplateFault("must be one expression, with no tags", path)
+        elif not (
+            parse(f"{{{{ {expression} }}}}").find(nodes.Name) or compiled.holds(expression, {})
+        ):
+            yield TemplateFault("can never run: it is always false", path)
+    except TemplateFault as fault:
+        yield fault
+    except RenderError as error:
+        yield TemplateFault(str(error), path)
 
 
 def _locale_faults(compiled: CompiledTemplate) -> Iterator[TemplateFault]:

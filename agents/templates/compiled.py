@@ -12,7 +12,15 @@ from agents.templates.scope import RenderError, Scope
 from agents.templates.sizes import fit
 from agents.templates.variables import Variables
 from schemas.content import ChannelName, Content
-from schemas.templates import Section, Template, Translation, document_json, document_version
+from schemas.steps import expand
+from schemas.templates import (
+    Section,
+    Template,
+    Translation,
+    document_json,
+    document_version,
+    has_digest,
+)
 
 # Users' locales are open-ended, so what is remembered about them is bounded.
 _REMEMBERED_CHOICES = 512
@@ -67,6 +75,10 @@ class CompiledTemplate:
         self.template = template
         self.version = document_version(template)
         self.variables = Variables(template)
+        self.steps = expand(template)
+        self.channels = list(dict.fromkeys(name for step in self.steps for name in step.channels))
+        """Those of all its steps."""
+        self.has_digest = has_digest(template)
         self._texts: dict[str, Text] = {}
         self._sections: dict[ChannelName, dict[str, tuple[str, ChannelName, Section]]] = {}
         for tag, translation in template.locales.items():
@@ -93,7 +105,7 @@ class CompiledTemplate:
         default_locale: str,
     ) -> Content:
         texts, audience = self._choose(channel, locale, default_locale)
-        if self.template.digest:
+        if self.has_digest:
             variables = self.variables.with_digest_items(variables)
         scope = Scope(variables, self.variables.optional, audience, timezone)
         content = assemble(texts, scope)
@@ -103,6 +115,19 @@ class CompiledTemplate:
             return fit(get_channel(channel), content)
         except UnicodeEncodeError:
             raise RenderError("a variable is not valid Unicode") from None
+
+    def holds(self, condition: str, variables: Mapping[str, Any]) -> bool:
+        """Whether a step's `if` is true. Raises `RenderError`."""
+        if self.has_digest:
+            variables = self.variables.with_digest_items(variables)
+        scope = Scope(variables, self.variables.optional, locales.audience("en", "en"), "UTC")
+        return bool(self.condition(condition).render(scope))
+
+    def condition(self, expression: str, path: str = "if") -> Text:
+        source = f"{{% if {expression} %}}true{{% endif %}}"
+        if source not in self._texts:
+            self._texts[source] = compile_text(source, path, "body", self.variables.visible, "en")
+        return self._texts[source]
 
     def text(self, tag: str, home: ChannelName, name: str, source: str) -> Text:
         path = f"locales.{tag}.{home}.{name}"

@@ -7,7 +7,7 @@ from typing import Any
 
 from agents.templates.scope import ABSENT, is_empty
 from schemas.errors import Invalid
-from schemas.templates import Template
+from schemas.templates import Template, has_digest
 from schemas.wire import check_nesting, parse_json
 
 _TYPES: dict[str, tuple[type, ...]] = {
@@ -30,7 +30,7 @@ class Variables:
         declared = template.variables
         self._kinds = {name: kind.removesuffix("?") for name, kind in declared.items()}
         supplied = {"unsubscribe_url": "string?"} | (
-            {"digest": "object"} if template.digest else {}
+            {"digest": "object"} if has_digest(template) else {}
         )
         self.visible: dict[str, str] = {**supplied, **declared}
         self.optional = frozenset(name for name, kind in self.visible.items() if kind[-1] == "?")
@@ -68,8 +68,11 @@ class Variables:
         return values
 
     def with_digest_items(self, values: Mapping[str, Any]) -> Mapping[str, Any]:
-        """Mark the optional variables that each item of a digest lacks as absent, not missing."""
-        digest = values.get("digest")
+        """Mark the optional variables that each item of a digest lacks as absent, not missing.
+
+        A message that is in no digest is shown as a digest of one.
+        """
+        digest = values.get("digest") or {"count": 1, "items": [dict(values)]}
         if not (isinstance(digest, dict) and isinstance(digest.get("items"), list)):
             return values
         items = [self._with_absent(item) for item in digest["items"] if isinstance(item, dict)]

@@ -16,7 +16,7 @@ from agents.aggregation.agent import Aggregate
 from agents.aggregation.counting import discount
 from agents.controls import TemplateUnreadable, erasure_key
 from agents.inbox.rows import Inbox
-from agents.routing.social import render_row
+from agents.routing.groups import render_row
 from agents.runtime.batch import Batch
 from agents.templates import RenderError
 from agents.unit_of_work import BULK_TABLES, DeliveryAgent, Dependencies, UnitOfWork

@@ -1,7 +1,7 @@
 """`belfry simulate`: what a log would have sent, under each of several window lengths."""
 
 import json
-from typing import TypedDict
+from typing import TYPE_CHECKING, NotRequired, TypedDict
 
 import click
 
@@ -12,6 +12,9 @@ from schemas.engagement import Reason
 from schemas.settings import Settings
 from schemas.times import Duration
 
+if TYPE_CHECKING:
+    from app.alert_counts import Alerts
+
 
 class Outcome(TypedDict):
     window: str
@@ -19,6 +22,9 @@ class Outcome(TypedDict):
     groups: int
     emitted: int
     by_reason: dict[Reason, int]
+    alerts: Alerts
+    alerts_if_read: Alerts
+    alerts_by_user: NotRequired[dict[str, int]]
 
 
 @click.command()
@@ -32,16 +38,22 @@ class Outcome(TypedDict):
     help="A window for every event type, such as 15m. Repeat it to compare. [default: as set]",
 )
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON line for each window.")
+@click.option("--by-user", is_flag=True, help="As --json, with the alerts of each user.")
 @with_settings
 def simulate(
-    settings: Settings, file: FileOptions, windows: tuple[Duration, ...], as_json: bool
+    settings: Settings,
+    file: FileOptions,
+    windows: tuple[Duration, ...],
+    as_json: bool,
+    by_user: bool,
 ) -> None:
-    """Count the notifications that an engagement log would cause.
+    """Count the notifications and audible alerts that an engagement log would cause.
 
     The log runs through the real aggregation on its own timestamps, with no broker. FILE is CSV
     or JSON Lines, gzipped or not, in any order; - is standard input.
     """
     from agents.mapping.kinds import engagement_kind
+    from app.alert_counts import AlertCounter
     from app.files.reading import Reading, progress_on_stderr
     from app.files.source import open_source
     from app.simulation import replay, sorted_log, with_window
@@ -53,7 +65,8 @@ def simulate(
         with sorted_log(reading) as log:
             for trial in trials or [settings.aggregation]:
                 tracked = progress.track(log, log.events, description=f"{trial.window} window")
-                reasons = replay(tracked, trial)
+                unread, read = (AlertCounter(trial, reads_at_once=each) for each in (False, True))
+                reasons = replay(tracked, trial, (unread, read))
                 outcomes.append(
                     Outcome(
                         window=str(trial.window),
@@ -63,12 +76,17 @@ def simulate(
                         by_reason={
                             reason: reasons[reason] for reason in Reason if reason in reasons
                         },
+                        alerts=unread.totals(),
+                        alerts_if_read=read.totals(),
                     )
                 )
-    if as_json:
+                if by_user:
+                    outcomes[-1]["alerts_by_user"] = dict(unread.by_user.most_common())
+    if as_json or by_user:
         click.echo("\n".join(map(json.dumps, outcomes)))
     else:
         _print_table(outcomes)
+        _print_alerts(outcomes)
     reading.fail_if_any_bad()
 
 
@@ -90,4 +108,23 @@ def _print_table(outcomes: list[Outcome]) -> None:
         reduction = f"{1 - emitted / events:.1%}" if events else "-"
         counts = (f"{count:,}" for count in (emitted, first, emitted - first))
         table.add_row(outcome["window"], *counts, reduction)
+    Console().print(table)
+
+
+def _print_alerts(outcomes: list[Outcome]) -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Column, Table
+
+    headings = ("Window", "Rows are read", "Alerts", "Rollups", "Median", "p99", "Most")
+    table = Table(
+        *(Column(heading, justify="right") for heading in headings),
+        title=f"Audible alerts for {counted(outcomes[0]['alerts']['users'], 'user')}",
+        caption="The last three columns are for one user.",
+        box=box.SIMPLE_HEAD,
+    )
+    for outcome in outcomes:
+        for when, each in (("never", outcome["alerts"]), ("at once", outcome["alerts_if_read"])):
+            counts = (each["total"], each["rollups"], each["median"], each["p99"], each["max"])
+            table.add_row(outcome["window"], when, *(f"{count:,}" for count in counts))
     Console().print(table)

@@ -26,7 +26,7 @@ def check(directory: Path) -> None:
     """Report every fault in a directory of templates, by file and line."""
     loaded = _load(directory)
     for compiled in loaded:
-        channels, locales = compiled.template.channels, compiled.template.locales
+        channels, locales = compiled.channels, compiled.template.locales
         click.echo(
             f"{compiled.id} {compiled.version}: {', '.join(channels)} in {', '.join(locales)}"
         )

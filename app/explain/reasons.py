@@ -55,6 +55,9 @@ MEANINGS: dict[Why, Meaning] = {
         "It is waiting for the hours in which marketing texts are allowed where the user is."
     ),
     "digest": Meaning("It is being held, to go out in one summary with others of its category."),
+    "next_step": Meaning(
+        "It is waiting for its next step.", "`DELETE /v1/notifications/ID` cancels those left."
+    ),
     "paused": Meaning(
         "An operator has paused its campaign, template or caller.",
         "`belfry resume`, with `--campaign`, `--template` or `--caller`, lets it go.",
@@ -149,6 +152,11 @@ MEANINGS: dict[Why, Meaning] = {
     ),
     "digested": Meaning("It was folded into a summary, which is a notification of its own."),
     "already_read": Meaning("The user read it in their inbox before the alert could go out."),
+    "already_sent": Meaning("This step was not needed, since an earlier one was sent."),
+    "already_delivered": Meaning("This step was not needed, since an earlier one was delivered."),
+    "condition_not_met": Meaning("This step was skipped, since its `if` was false."),
+    "muted": Meaning("The user has muted the person, or the thing that it is about.", _ONLY_THEY),
+    "rolled_up": Meaning("The user had had many such alerts, so one push stands for the rest."),
     "superseded": Meaning("A newer update about the same thing took its place."),
     "no_provider": Meaning(
         "No provider is set up for this channel, or for this kind of device.",

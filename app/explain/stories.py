@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple
 
+from agents.routing.step_rules import DELIVERIES_PER_STEP
 from agents.status.current import current_status
 from app.explain.reasons import meaning
 from schemas.ids import ID_LENGTH
@@ -86,7 +87,9 @@ def _decides(delivery: ChannelStatus, summary: NotificationStatus) -> bool:
 def _step(event: StatusEvent) -> Step:
     sentence, advice = meaning(event.status, event.reason)
     # The second device of a user is "push 2".
-    number = int(event.delivery_id[ID_LENGTH + 2 :]) if event.delivery_id else 0
+    number = (
+        int(event.delivery_id[ID_LENGTH + 2 :]) % DELIVERIES_PER_STEP if event.delivery_id else 0
+    )
     channel = f"{event.channel} {number + 1}" if number else event.channel or ""
     return Step(
         event.at, channel, event.status, event.reason, sentence, list(_notes(event)), advice

@@ -1,6 +1,7 @@
 """Finds a key's line in valid TOML, since `tomllib` keeps no positions."""
 
 import re
+from collections import Counter
 from typing import NamedTuple
 
 _QUOTED = r"""  "(?:[^"\\\n]|\\.)*+"  |  '[^'\n]*+'  """
@@ -27,10 +28,18 @@ class Lines:
     def __init__(self, source: str) -> None:
         self._entries: dict[str, _Entry] = {}
         table: list[str] = []
-        line = 1
+        line, array, sizes = 1, "", Counter[str]()
         for statement in _STATEMENT.finditer(source):
             if statement["table"]:
                 table = _parts(statement["table"])
+                if statement[0].lstrip().startswith("[["):
+                    sizes[name := ".".join(table)] += 1
+                    table.append(str(sizes[name]))
+            elif statement["key"]:
+                array = ".".join(table + _parts(statement["key"]))
+            elif statement["value"].startswith("{"):  # A table in an array, on a line of its own.
+                sizes[array] += 1
+                self._entries.setdefault(f"{array}.{sizes[array]}", _Entry(line, ""))
             path = table + _parts(statement["key"] or "")
             for length in range(1, len(path) + 1):
                 value = statement["value"] if length == len(path) else ""

@@ -38,7 +38,7 @@ def read_variables(compiled: CompiledTemplate, pairs: Iterable[str]) -> dict[str
             raise Invalid("must be NAME=VALUE", f"--var {name}")
         if name not in compiled.variables.visible:
             raise Invalid(f"is not declared; {suggest(name, compiled.variables.visible)}", name)
-        is_digest = name == "digest" and compiled.template.digest
+        is_digest = name == "digest" and compiled.has_digest
         cells[name] = parse_json(cell.encode()) if is_digest else cell
     variables = sample_variables(compiled, dict.fromkeys(cells) | compiled.convert_cells(cells))
     compiled.check_variables(variables)

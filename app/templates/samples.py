@@ -49,7 +49,7 @@ def sample_variables(compiled: CompiledTemplate, given: dict[str, Any]) -> dict[
                 _study(parse(source), root, {})
     kinds = {name: kind.removesuffix("?") for name, kind in compiled.variables.visible.items()}
     values = {name: root.key(name).sample(name, kind) for name, kind in kinds.items()}
-    if compiled.template.digest:
+    if compiled.has_digest:
         held = values.pop("digest").get("items", [])
         newest = values | given
         items = [(item if isinstance(item, dict) else {}) | newest for item in held]

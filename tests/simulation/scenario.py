@@ -27,6 +27,7 @@ from tests.simulation.broker import Broker
 from tests.simulation.client import Network
 from tests.simulation.loop import VirtualLoop
 from tests.simulation.machine import Machine
+from tests.simulation.steps import STEPS, step_faults
 from tests.support.judge import Crowd, key_of
 from tests.support.traffic import TOPICS, Ledger, profile, request, template
 
@@ -61,7 +62,9 @@ class Carrier(Provider):
 
     async def send(self, message):
         at = asyncio.get_running_loop().time()
-        self.accepted.append(SimpleNamespace(text=message.content.body, at=at))
+        self.accepted.append(
+            SimpleNamespace(text=message.content.body, at=at, delivery_id=message.delivery_id)
+        )
         await asyncio.sleep(self._dice.uniform(0, 0.2))
         if self._dice.random() < 0.01:
             raise InDoubt("timeout")
@@ -77,13 +80,11 @@ def _deployment(rate=None):
         file.write(_SETTINGS + (f"rate_per_second = {rate}" if rate else ""))
         file.flush()
         settings = load_settings(Path(file.name))
-    kinds = {"code": "transactional", "offer": "marketing"}
+    kinds = {"code": template("transactional"), "offer": template("marketing"), "steps": STEPS}
     controls = [
         (key.encode(), value)
-        for name, priority in kinds.items()
-        for key, value in template_records(
-            compile_template(name, parse_template(template(priority)))
-        )
+        for name, document in kinds.items()
+        for key, value in template_records(compile_template(name, parse_template(document)))
     ]
     return settings, planned_topics(settings), [*controls, (b"secret/0", b"0" * 64)]
 
@@ -94,6 +95,7 @@ class Scenario:
         self.dice = dice = random.Random(seed)
         self.broker, self.carrier = Broker(), Carrier(dice)
         self.crowd, self.keys = Crowd(seed, groups=8), set()
+        self.step_keys = []
         self.broker.create_topics(plans)
         self.broker.publish({TopicPartition(CONTROLS.name_in(settings), 0): controls})
         self.machines = [
@@ -153,6 +155,10 @@ class Scenario:
                 number = self.dice.choice([len(self.keys), self.dice.randint(0, len(self.keys))])
                 self.keys.add((message := request(kind, number, USERS))["idempotencyKey"])
                 self.send(topic, message, message["userId"])
+            if self.dice.random() < 0.3:
+                message = request("steps", len(self.step_keys), USERS)
+                self.step_keys.append(message["idempotencyKey"])
+                self.send(TOPICS["offer"], message, message["userId"])
             await self._pause(0.6)
 
     def _judge(self):
@@ -160,8 +166,10 @@ class Scenario:
         if unfinished := sorted(outcomes.keys() & {"none", "queued", "deferred"}):
             return [f"requests are still {unfinished}"]
         letters = self.tail("dead-letters").all()
+        events = self.tail("notification-status").all()
         return sorted(
             self.ledger.faults(self.keys, self.carrier.accepted)
+            + step_faults(self.step_keys, events, self.carrier.accepted)
             + self.crowd.faults(self.tail("aggregated-notifications").all())
             + [f"a dead letter: {e['reason']}" for e in letters if e["reason"] != "in_doubt"]
             + [f"a worker ended: {m.running}" for m in self.machines if m.running.done()]

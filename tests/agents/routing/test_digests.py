@@ -2,6 +2,7 @@ import pytest
 
 from agents.routing import digest_rules
 from agents.routing.digest_rules import MAX_ITEMS
+from schemas.times import Duration
 from tests.support.scenes import Scene, bodies, template
 
 SUMMARY = "{{ digest.count }}:{% for item in digest.items %} {{ item.text }}{% endfor %}"
@@ -128,3 +129,34 @@ def test_a_mixed_digest_of_format_1_is_split_and_goes_on_time(world, monkeypatch
     world.advance("10m")
     assert sorted(bodies(world.email)) == ["email chat 2: b c", "email shipped 1: d"]
     assert not world.unfinished()
+
+
+@pytest.mark.parametrize(
+    ("default", "choice", "wait"),
+    [("10m", "1h", "1h"), ("off", "daily", "20h"), ("1d", None, "1d")],
+)
+def test_the_reader_chooses_the_period(world, default, choice, wait):
+    world.template("news", template("email", SUMMARY, digest=default))
+    world.prefer(categories={"orders": {"digest": choice}})
+    for text in "ab":
+        world.send("news", text=text)
+    world.advance_to(world.now_ms() + Duration.parse(wait) - 1)
+    assert not world.email.calls
+    world.advance("1ms")
+    assert bodies(world.email) == ["email 2: a b"]
+
+
+def test_a_reader_who_turns_the_digest_off_gets_each_message_at_once(world):
+    world.prefer(categories={"orders": {"digest": "off"}})
+    world.send("news", text="a")
+    assert bodies(world.email) == ["email 1: a"]
+
+
+def test_what_comes_in_quiet_hours_is_in_the_morning_s_digest():
+    world = Scene('delivery.digest_at = "07:00"', start="2027-01-13T23:00:00Z")
+    world.template("news", template("email", SUMMARY, digest="daily", priority="marketing"))
+    world.prefer(quietHours={"start": "22:00", "end": "07:30"})
+    for text in "ab":
+        world.send("news", text=text)
+    world.advance("9h")
+    assert bodies(world.email) == ["email 2: a b"]

@@ -41,7 +41,8 @@ def test_five_likes_are_one_row_one_alert_and_one_silent_update(world):
     assert {(m.collapse_key, m.badge) for m in world.push.accepted} == {("like:post_1:owner", 1)}
 
 
-def test_bursts_of_about_seven_likes_cut_alerts_by_85_percent(world):
+def test_bursts_of_about_seven_likes_cut_alerts_by_85_percent():
+    world = scene("aggregation.alerts_per_window = 100")  # With no help from a rollup.
     sizes = [7, 7, 6] * 10 + [7]
     for fan in range(7):
         for post in (post for post, size in enumerate(sizes) if fan < size):

@@ -21,7 +21,8 @@ def simulate(events, *options, env=None):
 def test_each_window_gets_a_line_and_the_last_window_is_drained():
     result = simulate(likes_at(0, 3, 6, 9), "--json", "--window", "1m", "--window", "15m")
     totals = {"events": 4, "groups": 1}
-    assert list(map(json.loads, result.stdout.splitlines())) == [
+    lines = map(json.loads, result.stdout.splitlines())
+    assert [{k: v for k, v in line.items() if "alerts" not in k} for line in lines] == [
         {"window": "1m", **totals, "emitted": 4, "by_reason": {"first": 1, "resumed": 3}},
         {"window": "15m", **totals, "emitted": 2, "by_reason": {"first": 1, "window_expired": 1}},
     ]
@@ -68,3 +69,23 @@ def test_the_first_and_last_possible_times_are_simulated():
 
 def test_a_window_needs_a_unit():
     assert "such as 500ms" in simulate([like()], "--window", "15").stderr
+
+
+def test_audible_alerts_are_counted_for_each_user():
+    burst = [
+        like(n, entity_id=f"p{n}", target_user_id="busy", timestamp=START_S) for n in range(150)
+    ]
+    events = burst + likes_at(0, 3, 20, target_user_id="calm")
+    outcome = json.loads(simulate(events, "--by-user").stdout)
+    assert outcome["alerts_by_user"] == {"busy": 11, "calm": 1}
+    assert outcome["alerts"] == {
+        "total": 12,
+        "rollups": 1,
+        "users": 2,
+        "median": 11,
+        "p99": 11,
+        "max": 11,
+    }
+    assert outcome["alerts_if_read"]["total"] == 14
+    fewer = simulate(events, env={"BELFRY_AGGREGATION__ALERTS_PER_WINDOW": "3"}).stdout
+    assert ["15m", "never", "5", "1", "4", "4", "4"] in map(str.split, fewer.splitlines())
