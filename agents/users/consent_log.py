@@ -28,7 +28,10 @@ OF_ADDRESSES: dict[Change, tuple[Via, bool]] = {
 }
 """How each change to an address comes, and whether it allows messages. A bounce is not one."""
 
-_ADDRESS = re.compile(r"[^\s@=&?<>()]+(?:@|%40)[\w.-]+\.[^\W\d]{2,}|(?:\+|%2[bB])\d[\d ().-]{5,}\d")
+_ADDRESS = re.compile(
+    r"(?<![^\s@=&?<>()])[^\s@=&?<>()]+(?:@|%40)[\w.-]+\.[^\W\d]{2,}"
+    r"|(?:\+|%2[bB])\d[\d ().-]{5,}\d"
+)
 _CHANGES: dict[bool | None, Change] = {True: "opt_in", False: "opt_out", None: "reset"}
 _unpack = msgspec.msgpack.Decoder(list[ConsentChange]).decode
 

@@ -4,7 +4,8 @@ A category's boolean replaces the older choices for its channels, and newer ones
 it. Each has its own stamp, so the same updates give the same result in any order.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
+from functools import cache
 
 from msgspec import UNSET
 
@@ -18,7 +19,7 @@ from tables.users import CategoryChoice, User
 
 MAX_USER_CATEGORIES = MAX_MUTES = 1000
 # With the counts, this keeps a user within one Kafka record, however long the names are.
-MAX_NAME_BYTES = 48 * 1024
+MAX_CATEGORY_BYTES, MAX_MUTE_BYTES = 24 * 1024, 48 * 1024
 _REMOVALS_REMEMBERED = 100
 
 
@@ -30,24 +31,28 @@ def set_channels(user: User, channels: dict[ChannelName, bool], when: ChangeTime
 
 
 def set_categories(
-    user: User, categories: dict[str, Choice], when: ChangeTime, is_in_use: Callable[[str], bool]
+    user: User,
+    categories: dict[str, Choice],
+    when: ChangeTime,
+    in_use: Callable[[], Container[str]],
 ) -> Invalid | None:
     """Apply each choice that there is room for, and return an error if any had none.
 
-    Opt-outs have twice the room. One from a category that `is_in_use` is never refused.
+    Opt-outs have twice the room. One from a category that is `in_use` is never refused.
     """
     names = user.categories.keys() | user.choices.keys()
     size, refusal = sum(len(name.encode()) for name in names), None
+    used = cache(in_use)
     for name, choice in categories.items():
         if name not in names and choice is not None:
             grown = size + len(name.encode())
-            fullness = max((len(names) + 1) / MAX_USER_CATEGORIES, grown / MAX_NAME_BYTES)
+            fullness = max((len(names) + 1) / MAX_USER_CATEGORIES, grown / MAX_CATEGORY_BYTES)
             if fullness > 1:
                 wanted, choice = choice, opt_outs_in(choice)
-                if fullness > 2 and not is_in_use(name):
+                if fullness > 2 and name not in used():
                     choice = None
                 if choice != wanted:
-                    refusal = _too_many(MAX_USER_CATEGORIES, "categories")
+                    refusal = _too_many(MAX_USER_CATEGORIES, MAX_CATEGORY_BYTES, "categories")
                 if choice is None:
                     continue
             names.add(name)
@@ -74,8 +79,8 @@ def set_mutes(user: User, muted: Muted, when: ChangeTime) -> Invalid | None:
             if not when.overrules(held.get(name) or user.stamps.get(_unmuted(kind, name), 0)):
                 continue
             if name not in held:
-                if len(held) >= MAX_MUTES or size + len(name.encode()) > MAX_NAME_BYTES:
-                    refusal = _too_many(MAX_MUTES, f"muted.{kind}")
+                if len(held) >= MAX_MUTES or size + len(name.encode()) > MAX_MUTE_BYTES:
+                    refusal = _too_many(MAX_MUTES, MAX_MUTE_BYTES, f"muted.{kind}")
                     continue
                 size += len(name.encode())
             held[name] = when.at_ms
@@ -168,5 +173,7 @@ def _unmuted(kind: str, name: str) -> str:
     return f"unmuted:{fingerprint(f'{kind} {name}')[:8].hex()}"
 
 
-def _too_many(most: int, field: str) -> Invalid:
-    return TooLarge(f"a user can have at most {most:,}, with 48 KiB of names", field)
+def _too_many(most: int, most_bytes: int, field: str) -> Invalid:
+    return TooLarge(
+        f"a user can have at most {most:,}, with {most_bytes >> 10} KiB of names", field
+    )

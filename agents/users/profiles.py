@@ -1,6 +1,6 @@
 """How updates change a user. They may come in any order: the latest wins, field by field."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from functools import cache
 from typing import Literal, NamedTuple, cast
 
@@ -30,11 +30,11 @@ class Claim(NamedTuple):
 
 
 def apply_update(
-    user: User, update: UserUpdate, at_ms: int, is_in_use: Callable[[str], bool]
+    user: User, update: UserUpdate, at_ms: int, in_use: Callable[[], Container[str]]
 ) -> tuple[list[Claim], Invalid | None]:
     """Apply all that is within the user's limits. The error is for what was not.
 
-    `is_in_use` says whether messages are sent in a category.
+    `in_use` gives the categories that messages are sent in. It is slow, and seldom called.
     """
 
     def is_latest(name: str) -> bool:
@@ -61,7 +61,7 @@ def apply_update(
         preferences.set_channels(user, update.channels, when)
     if update.categories:
         was_off = _without_marketing(user) if "marketing" in update.categories else set()
-        refusals.append(preferences.set_categories(user, update.categories, when, is_in_use))
+        refusals.append(preferences.set_categories(user, update.categories, when, in_use))
         if was_off:
             claims += [Claim("resubscribe", each) for each in was_off - _without_marketing(user)]
     if update.muted:

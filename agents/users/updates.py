@@ -76,8 +76,8 @@ def apply(
     named = change.categories or ()
     before = consent_log.choices(user, named) if named or change.channels else None
     # Messages are sent in a link's category, even if its template has gone since.
-    is_in_use = bool if origin.via == "link" else partial(_is_in_use, uow)
-    claims, refusal = profiles.apply_update(user, change, at_ms, is_in_use)
+    in_use = (lambda: named) if origin.via == "link" else partial(_categories_in_use, uow)
+    claims, refusal = profiles.apply_update(user, change, at_ms, in_use)
     if before is not None:
         after = consent_log.choices(user, named)
         if changes := consent_log.differences(before, after, at_ms, origin, change.source):
@@ -102,9 +102,8 @@ def report(uow: UnitOfWork, user_id: str, arrived_ms: int, reason: str) -> None:
     letters.send(uow, msgspec.structs.replace(letter, code="invalid"))
 
 
-def _is_in_use(uow: UnitOfWork, category: str) -> bool:
-    is_class = category in consent.CLASSES.values()
-    return is_class or category in uow.controls.categories() or category in usage(uow.dependencies)
+def _categories_in_use(uow: UnitOfWork) -> set[str]:
+    return {*consent.CLASSES.values(), *uow.controls.categories(), *usage(uow.dependencies)}
 
 
 def usage(dependencies: Dependencies) -> dict[str, effective.Usage]:

@@ -52,7 +52,7 @@ def test_the_latest_update_wins_in_any_order(changes, random):
         user = User()
         for at_ms, change in stamped:
             raw = json.dumps({"type": "profile", "userId": "ana"} | change).encode()
-            profiles.apply_update(user, decode_update(raw), at_ms, bool)
+            profiles.apply_update(user, decode_update(raw), at_ms, set)
         user.stamps = {}
         return user
 

@@ -6,7 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from agents.runtime.partition import MAX_VALUE_BYTES
 from agents.users import consent, effective, preferences, profiles, updates
+from schemas.content import CHANNEL_NAMES
 from schemas.deliveries import NotificationMeta
 from schemas.documents import Category
 from schemas.stored import pack
@@ -40,7 +42,7 @@ defaults = st.dictionaries(st.sampled_from(CATEGORIES), st.booleans() | by_chann
 
 def apply(user, change, at_ms):
     raw = json.dumps({"type": "preferences", "userId": "ana"} | change).encode()
-    return profiles.apply_update(user, decode_update(raw), at_ms, lambda name: name == "offers")[1]
+    profiles.apply_update(user, decode_update(raw), at_ms, set)
 
 
 def decide(user, declared, priority, category, channel):
@@ -254,6 +256,26 @@ def test_an_opt_out_applies_to_a_user_who_is_at_every_limit(world):
     assert world.outcome(world.send("offer")) == ("suppressed", "category_opt_out")
     assert len(world.user("ana").categories) == 2 * preferences.MAX_USER_CATEGORIES
     assert [letter["reason"][:10] for letter in world.letters()] == ["categories"] * 2
+
+
+def test_a_user_who_has_filled_every_field_still_fits_in_one_record(world):
+    def names(count, length, start=0):
+        return [f"p:{number}".ljust(length, "x") for number in range(start, start + count)]
+
+    everything = dict.fromkeys([*CHANNEL_NAMES, "enabled"], False) | {"digest": "weekly"}
+    for start in range(0, 2200, 200):
+        world.prefer(categories=dict.fromkeys(names(200, 24, start), everything), source="s" * 256)
+    for kind in ("actors", "entities"):
+        world.prefer(muted={kind: dict.fromkeys(names(1000, 49), True)})
+    for token in names(20, 4096):
+        world.update("ana", "device", platform="android", token=token)
+    for path in names(10, 2000):
+        world.update("ana", "endpoint", **HOOK | {"url": f"https://example.com/{path}"})
+    world.update("ana", data=dict.fromkeys(names(200, 128), None))
+    world.update("ana", data=dict.fromkeys(names(200, 70), 1))
+    world.prefer(categories={"offers": False})
+    assert world.outcome(world.send("offer")) == ("suppressed", "category_opt_out")
+    assert 500_000 < len(pack(world.user("ana"))) < MAX_VALUE_BYTES - 100_000
 
 
 def test_digests_and_mutes_are_set_and_reset(world):
