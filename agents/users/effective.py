@@ -86,12 +86,15 @@ def categories_of(
         priority = min(usage.priorities, default="transactional" if is_required else None)
         about = NotificationMeta("", "", 0, category=name, priority=priority)
         reasons = {} if is_required else _reasons(user, about, own, opt_in)
+        digest = consent.digest_choice(user, name)
+        if not digest and priority == "social":
+            digest = consent.digest_choice(user, "engagement")
         found.append(
             EffectiveCategory(
                 name,
                 label_of(name, declared.get(name), *wanted),
                 {each: each not in reasons for each in own},
-                choice.digest if (choice := user.choices.get(name)) else None,
+                str(digest) if digest else None,
                 is_required,
                 priority,
                 reasons,
