@@ -253,6 +253,18 @@ def test_keys_history_and_suppressions_are_remembered(recording, resumed):
     assert resumed.user("ana").suppressions == {"sms": "stop"}
 
 
+def test_a_stored_opt_out_holds_until_a_newer_choice_makes_an_exception(resumed):
+    def offer():
+        return resumed.outcome(resumed.submit(userId="ben", templateId="offer", channels=["push"]))
+
+    resumed.order("resume", "template", "offer")
+    resumed.update("ben", "preferences", categories={"offers": {"push": True}}, updatedAt=10**12)
+    assert offer() == ("suppressed", "category_opt_out")
+    resumed.update("ben", "preferences", categories={"offers": {"push": True}})
+    assert offer() == ("suppressed", "no_address")
+    assert resumed.user("ben").categories == {"offers": False}
+
+
 def test_a_dead_letter_is_replayed_unless_it_has_been(recording, resumed):
     for letter in recording.json(DEAD_LETTERS):
         resumed.replay(letter)
