@@ -1,5 +1,8 @@
 """Wraps one batch of a delivery agent: caches its users, and collects its status events."""
 
+from agents.status.campaigns import CampaignCounts
+from tables.campaigns import WHOLE
+from tables.audiences import MEMBERSHIPS
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -31,7 +34,7 @@ from tables.table import Table
 from tables.users import USERS, User
 
 _MAX_DETAIL = 300
-BULK_TABLES: Sequence[Table[Any]] = (INBOXES, ROWS, FREQUENCY_COUNTERS)
+BULK_TABLES: Sequence[Table[Any]] = (INBOXES, ROWS, FREQUENCY_COUNTERS, MEMBERSHIPS)
 """They grow with the number of users, and no OTP needs them, so urgent agents start without."""
 
 
@@ -79,6 +82,7 @@ class UnitOfWork:
         self.settings = dependencies.settings.delivery
         self._now = as_datetime(batch.now_ms)
         self.events: list[StatusEvent] = []
+        self.campaign_counts = CampaignCounts(int)
         self._fetched: dict[str, bytes] = {}
         self._users: dict[bytes, User] = {}
         self._changed_users: dict[bytes, User] = {}
@@ -93,6 +97,8 @@ class UnitOfWork:
             batch.put_all(USERS, self._changed_users)
         if self._counters:
             batch.put_all(FREQUENCY_COUNTERS, self._counters)
+        if self.campaign_counts and not fault[0]:
+            self.campaign_counts.save(batch)
         if self.events:
             for event in self.events:
                 headers = [("traceId", event.trace_id.encode())] if event.trace_id else NO_HEADERS
@@ -115,6 +121,7 @@ class UnitOfWork:
 
     def save_user(self, user_id: str, user: User) -> None:
         key = self._fetched[user_id] = self.user_key(user_id)
+        user.id = "" if user.erased else user_id
         self._users[key] = self._changed_users[key] = user
 
     def fetch_counters(self, user_ids: Iterable[str]) -> None:
@@ -135,6 +142,8 @@ class UnitOfWork:
         pending.events += 1
         event_id = f"{pending.about.id}.{pending.events - 1}"
         self._emit(event_id, pending.about, status, why, detail, pending.due_ms)
+        if campaign_id := pending.about.campaign_id:
+            pending.status = self.campaign_counts.move(campaign_id, WHOLE, pending.status, status)
 
     def report_delivery(
         self, delivery: Delivery, status: Status, why: Why, detail: str | None = None
@@ -143,8 +152,13 @@ class UnitOfWork:
         delivery.events += 1
         event = self._emit(event_id, delivery.about, status, why, detail, delivery.due_ms)
         event.delivery_id, event.channel = delivery.id, delivery.channel
-        event.silent = delivery.silent
+        event.silent, event.country = delivery.silent, delivery.country or None
+        if campaign_id := delivery.about.campaign_id:
+            move = self.campaign_counts.move
+            delivery.status = move(campaign_id, delivery.channel, delivery.status, status)
         if delivery.attempt:
+            if status == "sent":
+                event.segments, event.price = delivery.segments, delivery.price
             event.provider, event.attempts = delivery.provider, delivery.attempts
             event.provider_message_id = delivery.provider_message_id
             event.receipt_expected = delivery.receipt_expected

@@ -6,7 +6,7 @@ from msgspec import field
 
 from schemas.content import ChannelName, Content, Platform, Priority
 from schemas.limits import Limit
-from schemas.status import Why
+from schemas.status import Status, Why
 from schemas.stored import Part, Stored
 
 
@@ -138,6 +138,11 @@ class Delivery(Stored):
     over_limit: bool = False
     """Part of the address table's verdict."""
     digest: GroupDigest | None = None
+    status: Status | None = None
+    """In a campaign, the one that its totals count it under."""
+    segments: int | None = None
+    price: float | None = None
+    """With `segments`, for its latest attempt."""
 
 
 Outcome = Literal[

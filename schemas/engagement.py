@@ -16,19 +16,22 @@ MAX_EVENT_BYTES = 64 * 1024
 
 
 class Engagement(Struct, gc=False, omit_defaults=True):
-    """Someone did something to an entity, and `target_user_id` should hear of it."""
+    """Someone did something to an entity, and a user or an audience should hear of it."""
 
     event_id: Id
     event_type: Id
     actor_id: Id
-    target_user_id: Id
     entity_type: Id
     entity_id: Id
     timestamp: Time
+    target_user_id: Id = ""
+    """Required, unless it has `target_audience`."""
     actor_name: Annotated[str, Meta(max_length=1024)] | None = None
     entity_preview: str | None = None
     action: Literal["add", "remove", "delete_entity"] = "add"
     data: dict[str, Any] | None = None
+    target_audience: Id | None = None
+    """Each member gets the event as their own. The actor is left out."""
 
 
 class EngagementDecoder:
@@ -39,7 +42,11 @@ class EngagementDecoder:
         self._decoder = InputDecoder(Engagement, MAX_EVENT_BYTES)
 
     def decode(self, raw: bytes) -> Engagement:
-        return self._decoder.plain(self.decode_all([raw]))[0]
+        return self.plain(self.decode_all([raw])[0])
+
+    def plain(self, event: Engagement) -> Engagement:
+        """Without the producer's own fields."""
+        return self._decoder.plain([event])[0]
 
     def decode_all(self, raws: list[bytes]) -> list[Engagement]:
         events, known = self._decoder.decode_all(raws), self._event_types
@@ -47,6 +54,11 @@ class EngagementDecoder:
             if event.event_type not in known:
                 choices = ", ".join(sorted(known))
                 raise Invalid(f"{quoted(event.event_type)} is not one of {choices}", "event_type")
+            if event.target_audience:
+                if event.target_user_id:
+                    raise Invalid("takes the place of target_user_id; give one", "target_audience")
+            elif not event.target_user_id:
+                raise Invalid("is required", "target_user_id")
             if event.data:
                 check_nesting(event.data, "data")
         return events

@@ -1,5 +1,7 @@
-"""A request to notify one user."""
+"""A request to notify one user, or an audience."""
 
+from schemas.ids import key_for
+from datetime import datetime
 import re
 from typing import Annotated, Any, Literal
 
@@ -15,6 +17,7 @@ from schemas.wire import Id, check_nesting, parse_json
 
 MAX_REQUEST_BYTES = 128 * 1024
 MAX_TTL_SECONDS = 366 * 24 * 60 * 60
+MAX_EXCEPT = 10_000
 
 _ADDRESS_ID = re.compile(r"to-([0-9a-f]{32})")
 
@@ -29,7 +32,7 @@ class Recipient(Struct, gc=False, omit_defaults=True):
 
 
 class Request(Struct, gc=False, omit_defaults=True, rename="camel"):
-    """`userId` may be left out only when `to` names an address."""
+    """`userId` may be left out only when `to` names an address, or with `audience`."""
 
     idempotency_key: Id
     template_id: Id
@@ -43,6 +46,13 @@ class Request(Struct, gc=False, omit_defaults=True, rename="camel"):
     caller: Id | None = None
     campaign_id: Id | None = None
     trace_id: Id | None = None
+    audience: Id | None = None
+    except_: Annotated[list[Id], Meta(max_length=MAX_EXCEPT)] | None = field(
+        default=None, name="except"
+    )
+    """The members of `audience` to leave out."""
+    local_time: bool = False
+    """Then `scheduleAt` has no zone, and is read in each user's."""
 
 
 # Other systems' words for it. Ignoring one would send the message at once.
@@ -61,6 +71,12 @@ def decode_requests(raws: list[bytes], decoder: InputDecoder[Request] = _decoder
     """The one check of a request's form, whether it comes by Kafka, by HTTP or in a file."""
     requests = decoder.plain(decoder.decode_all(raws))
     for request, raw in zip(requests, raws, strict=True):
+        if request.audience or request.except_:
+            _address_to_audience(request)
+        if request.local_time and not (
+            isinstance(request.schedule_at, datetime) and not request.schedule_at.tzinfo
+        ):
+            raise Invalid("needs a scheduleAt with no zone, as in 2027-01-20T09:00:00", "localTime")
         if request.to:
             _clean(request, request.to)
         if request.schedule_at:
@@ -128,3 +144,13 @@ def _clean(request: Request, to: Recipient) -> None:
     )
     if not request.user_id and (address := to.email or to.phone):
         request.user_id = user_id_for(fingerprint(address))
+
+
+def _address_to_audience(request: Request) -> None:
+    """The id stands in for a user's, to choose the partition that admits the request."""
+    if not request.audience:
+        raise Invalid("goes only with audience", "except")
+    stand_in = f"audience-{key_for(request.audience).hex()}"
+    if request.to or request.user_id not in ("", stand_in):
+        raise Invalid("takes the place of userId and to; give only one", "audience")
+    request.user_id = stand_in

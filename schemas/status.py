@@ -22,6 +22,7 @@ Why = Literal[
     "accepted", "routed", "replayed", "falling_back", "accepted_by_provider", "receipt", "in_inbox",
     # read
     "marked_read",
+    "fanning_out", "fanned_out",
     # deferred
     "scheduled", "quiet_hours", "legal_hours", "digest", "paused", "campaign_rate",
     "provider_unavailable", "provider_error", "throttled", "bad_credentials", "in_doubt",
@@ -35,6 +36,7 @@ Why = Literal[
     "address_unsubscribed", "not_opted_in", "late", "already_read",
     "not_allowed", "country_not_allowed", "recipient_limit",
     "already_sent", "already_delivered", "condition_not_met", "muted", "rolled_up",
+    "empty_audience",
     # failed, bounced, expired
     "no_provider", "render_failed", "refused_by_provider", "deadline_passed", "attempts_spent",
     "internal_error", "dead_address", "ttl_passed",
@@ -75,6 +77,12 @@ class StatusEvent(Struct, gc=False, rename="camel"):
     silent: bool = False
     receipt_expected: bool = False
     possible_duplicate: bool = False
+    country: str | None = None
+    """An SMS recipient's, by ISO 3166 code."""
+    segments: int | None = None
+    """With `sent`, how many an SMS is billed as."""
+    price: float | None = None
+    """With `sent`, from the provider's `prices`, times the segments."""
 
 
 class ChannelStatus(Struct, rename="camel"):

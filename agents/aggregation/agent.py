@@ -1,5 +1,12 @@
 """Folds engagement events into their groups, and emits each group's updates."""
 
+from agents.audiences.start import fan_out
+from schemas.audiences import FAN_OUT
+from schemas.errors import Invalid
+from collections import Counter
+from operator import attrgetter
+from collections.abc import Sequence
+from schemas.topics import Topic
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Set
 from functools import cache, partial
@@ -43,13 +50,14 @@ Emit = Callable[[Group, Reason | None], Aggregated | None]
 
 _GROUPS_AT_ONCE = 200
 _DELETED_AT_ONCE = 2000
+_event_type = attrgetter("event_type")
 _read_deletion_timer = msgspec.msgpack.Decoder(tuple[bytes, bytes]).decode
 
 
 class Aggregate(Agent[Engagement]):
     source = ENGAGEMENT_EVENTS
     timers = WINDOWS
-    outputs = (AGGREGATED_NOTIFICATIONS,)
+    outputs: Sequence[Topic] = (AGGREGATED_NOTIFICATIONS,)
     batch_size = 5000
 
     def __init__(
@@ -58,8 +66,12 @@ class Aggregate(Agent[Engagement]):
         controls: Controls | None = None,
         metrics: Metrics | None = None,
         deadline_ms: int = DAY_MS,
+        *,
+        has_audiences: bool = False,
     ) -> None:
         """News that reached Kafka more than `deadline_ms` ago is marked as late."""
+        if has_audiences:
+            self.outputs = (*self.outputs, FAN_OUT)
         self._controls = controls or Controls()
         self._erased = self._controls.erased
         self._deadline_ms = deadline_ms
@@ -89,6 +101,10 @@ class Aggregate(Agent[Engagement]):
                 entity = entity_prefix(key)
                 batch.put(self.stored.deletions, entity, Deletion(batch.now_ms + self._life_ms))
                 self._delete(batch, entity, b"", emit)
+            elif event.target_audience:
+                if FAN_OUT not in self.outputs:
+                    raise Invalid("needs delivery.enabled, which keeps members", "target_audience")
+                fan_out(batch, event.target_audience, self._decoder.plain(event))
             elif event.actor_id != event.target_user_id and not (
                 has_erasures and is_ignored(event)
             ):
@@ -101,7 +117,8 @@ class Aggregate(Agent[Engagement]):
             for key in self._fold(batch, {key: events[key] for key in some}, late, emit):
                 events.pop(key, None)
         busy = {aggregation_key(own[0]): len(own) for own in sorted(events.values(), key=len)[-3:]}
-        batch.after_commit(partial(self._metrics.count_engagement, len(items), busy, batch.now_ms))
+        by_type = Counter(map(_event_type, items))
+        batch.after_commit(partial(self._metrics.count_engagement, by_type, busy, batch.now_ms))
 
     def on_timers(self, batch: Batch, keys: list[bytes]) -> None:
         emit = self.emitter(batch)

@@ -4,6 +4,8 @@ The intent is committed first, with a lease. The call comes after the commit, an
 comes back as a receipt.
 """
 
+from agents.templates.sms import sms_segments
+from agents.channels import get_channel
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
@@ -264,6 +266,10 @@ def _intend(delivery: Delivery, dispatcher: ProviderDispatcher, call: ProviderCa
     delivery.provider = dispatcher.name
     delivery.receipt_expected = dispatcher.provider.sends_receipts
     delivery.possible_duplicate = bool(delivery.doubted)
+    if get_channel(delivery.channel).is_gsm_cheaper:
+        delivery.segments = sms_segments(call.message.content.body).segments
+        price = dispatcher.prices.get(delivery.country)
+        delivery.price = price and round(price * delivery.segments, 9)
     return delivery
 
 

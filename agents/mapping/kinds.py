@@ -69,6 +69,7 @@ def engagement_kind(settings: Settings) -> MessageKind[Engagement]:
         topic=lambda event: ENGAGEMENT_EVENTS,
         key=record_key,
         keywords={"event_type": frozenset(event_types)},
+        alternatives={"target_user_id": "target_audience"},
     )
 
 

@@ -55,6 +55,7 @@ class Metrics:
     def __init__(self, clock: Callable[[], int] = times.now_ms) -> None:
         self.traffic = Counts[str](clock)
         """Engagement `events`, and the `alerts` and `silent` updates that they became."""
+        self.events_by_type, self.alerts_by_type = Counter[str](), Counter[str]()
         self.outputs = Counts[str](clock)
         """Aggregated notifications, by reason."""
         self.statuses = Counts[tuple[object, ...]](clock)
@@ -70,8 +71,11 @@ class Metrics:
         recent = (keys for span, keys in self._hot.items() if span >= now_ms // _HOT_SPAN_MS - 1)
         return sum(recent, Counter[str]()).most_common(_HOT_KEPT)
 
-    def count_engagement(self, events: int, busiest: Mapping[str, int], now_ms: int) -> None:
-        self.traffic.update({"events": events})
+    def count_engagement(
+        self, by_type: Counter[str], busiest: Mapping[str, int], now_ms: int
+    ) -> None:
+        self.traffic.update({"events": by_type.total()})
+        self.events_by_type.update(by_type)
         span = now_ms // _HOT_SPAN_MS
         if span not in self._hot:
             self._hot = {span - 1: self._hot.get(span - 1, Counter()), span: Counter()}
@@ -95,7 +99,7 @@ class Metrics:
     def _count_latency(self, events: list[StatusEvent]) -> None:
         buckets = []
         for event in events:
-            if event.status == "sent" and event.submitted_at:
+            if event.status == "sent" and event.channel and event.submitted_at:
                 path = event.channel, event.provider, event.priority
                 seconds = max(0.0, (event.at - event.submitted_at).total_seconds())
                 buckets.append((path, bisect_left(LATENCY_BOUNDS_S, seconds)))
@@ -104,10 +108,11 @@ class Metrics:
 
     def _count_alerts(self, events: list[StatusEvent]) -> None:
         """Once for each notification, however many devices and channels it goes to."""
-        silent = {
-            event.notification_id: event.silent
+        routed = {
+            event.notification_id: event
             for event in events
             if event.priority == "social" and event.reason in ("routed", "in_inbox")
         }
-        quiet = sum(silent.values())
-        self.traffic.update({"alerts": len(silent) - quiet, "silent": quiet})
+        types = [event.category or "" for event in routed.values() if not event.silent]
+        self.traffic.update({"alerts": len(types), "silent": len(routed) - len(types)})
+        self.alerts_by_type.update(types)

@@ -30,6 +30,8 @@ def _types(kind: inspect.Type) -> tuple[Any, Any]:
             return Annotated[datetime, Meta(tz=True)], pa.timestamp("ms", "UTC")
         case inspect.IntType():
             return Annotated[int, Meta(ge=0, lt=2**31)], pa.int32()
+        case inspect.FloatType():
+            return float, pa.float64()
         case inspect.BoolType():
             return bool, pa.bool_()
         # Any text will do, so that a reason from a later release is not taken for garbage.

@@ -8,6 +8,8 @@ from app.dashboard import home, site
 from app.http import (
     addresses,
     aggregation,
+    audiences,
+    campaigns,
     controls,
     history,
     inbox,
@@ -32,7 +34,7 @@ def all_routes(settings: Settings, *, local: bool) -> Routes:
     if settings.delivery.enabled:
         routes += [*notifications.routes, *history.routes, *users.routes, *inbox.routes]
         routes += [*templates.routes, *webhooks.routes, *unsubscribe.routes, *addresses.routes]
-        routes += [*switches.routes, *preferences.routes]
+        routes += [*switches.routes, *preferences.routes, *campaigns.routes, *audiences.routes]
         if local:
             routes += sandbox.routes
     document = cache(lambda: openapi.document(routes))
