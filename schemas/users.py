@@ -1,5 +1,6 @@
 """A user's profile, preferences and devices, and the updates that change them."""
 
+from schemas.audiences import EVERYONE
 import re
 from typing import Annotated, Any, Literal, get_args
 
@@ -24,8 +25,9 @@ Data = dict[Annotated[str, Meta(min_length=1, max_length=128)], Any]
 ProviderName = Annotated[str, Meta(min_length=1, max_length=128)]
 Clearable = Literal["email", "phone", "locale", "timezone", "quietHours", "data"]
 UpdateType = Literal[
-    "profile", "preferences", "device", "device_removed", "endpoint", "endpoint_removed", "erase"
-]
+    "profile", "preferences", "device", "device_removed", "endpoint", "endpoint_removed",
+    "subscribe", "unsubscribe", "erase",
+]  # fmt: skip
 
 _CLOCK = re.compile(r"\s*([01]?\d|2[0-4]):([0-5]\d)(?::00)?\s*(?:([ap])m)?\s*", re.IGNORECASE)
 
@@ -101,6 +103,8 @@ class UserUpdate(Struct, gc=False, omit_defaults=True, rename="camel"):
     endpoint_id: Annotated[str, Meta(pattern="^[0-9a-f]{16}$")] | None = None
     """In place of `url`, the endpoint to remove."""
     via: Annotated[Any, Meta(description="`belfry publish` sets it to `file`.")] = None
+    audience: Id | None = None
+    """To `subscribe` to, or `unsubscribe` from."""
 
     def __repr__(self) -> str:
         return f"UserUpdate({self.type}, ***)"
@@ -139,6 +143,9 @@ def decode_update(raw: bytes) -> UserUpdate:
         _clean_device(update)
     if update.type in ("endpoint", "endpoint_removed"):
         _clean_endpoint(update)
+    if update.type in ("subscribe", "unsubscribe") and update.audience in (None, EVERYONE):
+        problem = "is built in, and has every user" if update.audience else "is required"
+        raise Invalid(problem, "audience")
     return update
 
 

@@ -19,7 +19,13 @@ from schemas.wire import repair_text
 from schemas.wrappers import without_envelope, without_frame
 
 _NAMES = FieldNames(UserUpdate)
-_REMOVAL_TYPES = {fold(name): name for name in ("erase", "device_removed", "endpoint_removed")}
+# By type of update, the fields that may say what to remove.
+_REMOVED_BY = {
+    "device_removed": ("token",),
+    "endpoint_removed": ("url", "endpointId"),
+    "unsubscribe": ("audience",),
+}
+_REMOVAL_TYPES = {fold(name): name for name in ("erase", *_REMOVED_BY)}
 # It reads text that need not be JSON, so it errs towards finding one.
 _MAY_HOLD_SECRET = re.compile(
     rb"""whsec_|p256dh|endpoint|https?:[\\/]+hooks\.|(?:secret|\burl|\bauth|\bkeys)[\\"'\s]*[:=]""",
@@ -77,7 +83,7 @@ def with_withdrawals_of(error: Invalid, document: dict[str, Any]) -> Invalid:
     if kind == "erase":
         found = {"type": kind}
     elif kind:
-        for name in ("token",) if kind == "device_removed" else ("url", "endpointId"):
+        for name in _REMOVED_BY[kind]:
             if is_valid(type=kind, **{name: given.get(name)}):
                 found |= {"type": kind, name: given[name]}
     if not (found and is_valid(**found)):

@@ -115,6 +115,11 @@ class User(Stored):
     """The latest `ConsentChange`s, packed, so that sending a message need not decode them."""
     undos: dict[str, Undo] | None = None
     """By the category that a link turned off."""
+    id: str = ""
+    """Empty once erased, and for a user of format 1 until `id_backfill.py` has found it."""
+    created_ms: int = 0
+    audiences: int = 0
+    """How many they are in."""
 
     def is_suppressed(self, channel: ChannelName) -> bool:
         return self.suppressions.get(channel, "unchecked") != "unchecked"

@@ -80,7 +80,7 @@ class ErasureSweeper(DeliveryAgent[Erasure]):
                     batch.put(REQUESTED, sweep.requests.to_bytes(8), request)
                     sweep.requests += 1
                     if (awaited := batch.get(AWAITED, erasure.user_key)) and awaited.has_inbox:
-                        updates.erase_inbox_and_counters(uow, awaited.user_id)
+                        updates.erase_bulk_tables(uow, awaited.user_id)
                         awaited.has_inbox = False
                         batch.put(AWAITED, erasure.user_key, awaited)
         if not sweep.due_ms and sweep.requests > sweep.covers:

@@ -106,6 +106,7 @@ def only_withdrawals(update: UserUpdate) -> UserUpdate:
         muted=muted and Muted(_mutes_in(muted.actors), _mutes_in(muted.entities)),
         url=update.url if removes_endpoint else None,
         endpoint_id=update.endpoint_id if removes_endpoint else None,
+        audience=update.audience if update.type == "unsubscribe" else None,
     )
 
 

@@ -1,5 +1,7 @@
 """Applies updates, unsubscribes and erasures to a user, and notifies the address table."""
 
+from schemas.errors import TooLarge
+from agents.audiences import members
 from collections.abc import Iterable
 from functools import partial
 from typing import Literal
@@ -52,7 +54,7 @@ def apply(
     Raises:
         PartlyApplied
     """
-    user_id, user = change.user_id, uow.user(change.user_id) or User()
+    user_id, user = change.user_id, uow.user(change.user_id) or User(created_ms=arrived_ms)
     is_live = bool(origin) and not change.updated_ms
     origin = origin or (_FILE if change.via == "file" else _KAFKA)
     if not is_live and profiles.may_predate_erasure(user, change, arrived_ms):
@@ -73,6 +75,11 @@ def apply(
         return _erase(uow, user_id, user, arrived_ms)
     # A time in the future would overrule every opt-out until then.
     at_ms = min(change.updated_ms or arrived_ms, arrived_ms)
+    if change.audience and change.type in ("subscribe", "unsubscribe"):
+        try:
+            members.apply_update(uow.batch, user, change, at_ms, arrived_ms)
+        except TooLarge as error:
+            raise PartlyApplied(error.problem, error.field) from None
     named = change.categories or ()
     before = consent_log.choices(user, named) if named or change.channels else None
     # Messages are sent in a link's category, even if its template has gone since.
@@ -168,9 +175,10 @@ def readmit(uow: UnitOfWork, user_id: str) -> None:
     uow.batch.write(CONTROLS, 0, key, b"%d" % uow.now_ms)
 
 
-def erase_inbox_and_counters(uow: UnitOfWork, user_id: str) -> None:
+def erase_bulk_tables(uow: UnitOfWork, user_id: str) -> None:
     uow.batch.delete(FREQUENCY_COUNTERS, uow.user_key(user_id))
     Inbox(uow, user_id).erase()
+    members.erase(uow.batch, uow.user_key(user_id))
 
 
 def _start_again(uow: UnitOfWork, user_id: str, erased: User) -> User:
@@ -211,7 +219,7 @@ def _erase(uow: UnitOfWork, user_id: str, user: User, at_ms: int) -> User:
     limits.forget(batch, key)
     # Sign-ups behind this record must not wait for these tables to be restored.
     if has_tables := all(map(batch.has, BULK_TABLES)):
-        erase_inbox_and_counters(uow, user_id)
+        erase_bulk_tables(uow, user_id)
     uow.save_user(user_id, erased := User(erased=True, erased_ms=at_ms))
 
     marker, partitions = erasure_marker(user_id), batch.layout.partitions

@@ -85,7 +85,7 @@ class UserToken(Struct, rename="camel"):
 @routes.add("PUT", _USER, "users", body=Profile, reply=UserView, errors=(409,))
 async def put_profile(services: Services, call: Call) -> UserView:
     """Create a user, or change the fields that are given. `null` clears one."""
-    return _view(call, await _update(services, call, "profile", _fields(call, "profile")))
+    return _view(call, await update_user(services, call, "profile", _fields(call, "profile")))
 
 
 @routes.add("GET", _USER, "users", "read", reply=UserView, errors=(404,))
@@ -101,7 +101,7 @@ async def erase(services: Services, call: Call) -> Erasing:
     Their own data is gone when this replies. An `erased` status event follows, once they are out
     of other people's notifications too.
     """
-    await _update(services, call, "erase", {})
+    await update_user(services, call, "erase", {})
     return Erasing(call["userId"], "erasing")
 
 
@@ -116,7 +116,7 @@ async def erase(services: Services, call: Call) -> Erasing:
 )
 async def put_preferences(services: Services, call: Call) -> Preferences:
     """Change the channels, categories, mutes and quiet hours that are given. `null` resets one."""
-    user = await _update(services, call, "preferences", _fields(call, "preferences"))
+    user = await update_user(services, call, "preferences", _fields(call, "preferences"))
     return preferences.preferences_of(user)
 
 
@@ -136,7 +136,7 @@ async def add_device(services: Services, call: Call) -> Devices:
     document = _document(call)
     # SDKs describe a device with many more fields, and none of them changes what is sent.
     _DEVICE_NAMES.check(document, refuse_unknown=False)
-    user = await _update(services, call, "device", _DEVICE_NAMES.respell(document))
+    user = await update_user(services, call, "device", _DEVICE_NAMES.respell(document))
     return Devices(profiles.devices_of(user))
 
 
@@ -146,7 +146,7 @@ async def add_device(services: Services, call: Call) -> Devices:
 async def remove_device(services: Services, call: Call) -> None:
     """Stop sending to a device."""
     _find(services, call)
-    await _update(services, call, "device_removed", {"token": call["token"]})
+    await update_user(services, call, "device_removed", {"token": call["token"]})
 
 
 # A user's token opens none of these. It must not send their messages to a URL for good.
@@ -154,7 +154,7 @@ async def remove_device(services: Services, call: Call) -> None:
 async def add_endpoint(services: Services, call: Call) -> Endpoints:
     """Send the user's webhooks or chat messages to a URL. The same URL again changes its secret."""
     _ENDPOINT_NAMES.check(document := _document(call), refuse_unknown=True)
-    return _endpoints(await _update(services, call, "endpoint", document))
+    return _endpoints(await update_user(services, call, "endpoint", document))
 
 
 @routes.add("GET", f"{_USER}/endpoints", "users", "read", reply=Endpoints, errors=(404,))
@@ -197,7 +197,7 @@ async def issue_token(services: Services, call: Call) -> UserToken:
     )
 
 
-async def _update(services: Services, call: Call, kind: str, fields: dict[str, Any]) -> User:
+async def update_user(services: Services, call: Call, kind: str, fields: dict[str, Any]) -> User:
     """Do what the same record would do on the `user-updates` topic."""
     document = fields | {"type": kind, "userId": call["userId"]}
     users, update = services.agents.users, decode_update(msgspec.json.encode(document))
@@ -215,7 +215,7 @@ async def _update(services: Services, call: Call, kind: str, fields: dict[str, A
 
 async def _remove_endpoint(services: Services, call: Call, fields: dict[str, Any]) -> None:
     _find(services, call)
-    await _update(services, call, "endpoint_removed", fields)
+    await update_user(services, call, "endpoint_removed", fields)
 
 
 def _check_provider(services: Services, update: UserUpdate) -> None:
