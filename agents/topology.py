@@ -5,6 +5,7 @@
     A code    notifications-transactional, or POST /v1/notifications → Router
               → Sender, in the same commit, or in a burst by way of sms-transactional
     Then      Sender → a provider → delivery-receipts → Receipts, which ends it or sets a retry
+    Audience  Router or Aggregate → fan-out, on every partition → Audiences → each member's own
     A user    user-updates → Users → address-changes → Addresses → address-news → AddressUpdates
               Users → erasures → ErasureSweeper
 
@@ -16,6 +17,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, get_args
 
 from agents.aggregation.agent import Aggregate
+from agents.audiences.agent import Audiences
 from agents.channels import channels_with_senders
 from agents.controls import Controls
 from agents.delivery.dispatcher import CallRunner, ProviderDispatcher
@@ -94,7 +96,11 @@ class Topology:
         )
 
         self.aggregate = Aggregate(
-            settings.aggregation, controls, self.metrics, settings.delivery.deadline
+            settings.aggregation,
+            controls,
+            self.metrics,
+            settings.delivery.deadline,
+            has_audiences=settings.delivery.enabled,
         )
         self.users = Users(dependencies)
         self.addresses = Addresses()
@@ -104,6 +110,10 @@ class Topology:
         self.route = Router(dependencies, "transactional")
         self.marketing_route = Router(dependencies, "marketing", bulk_waits_for)
         self.inbox_marks = InboxMarks(dependencies, on_read=[note_read])
+        routers: dict[Priority | None, Router] = {
+            "transactional": self.route,
+            "marketing": self.marketing_route,
+        }
         configured = {*settings.channels, *(each.channel for each in providers.values())}
         configured |= {each.channel for each in settings.providers.values()}
         senders = [
@@ -122,6 +132,7 @@ class Topology:
                 self.route,
                 self.marketing_route,
                 Social(dependencies, bulk_waits_for),
+                Audiences(dependencies, routers, self.aggregate, bulk_waits_for),
                 *senders,
                 ErasureSweeper(dependencies, self.aggregate, on_erased),
             ]

@@ -1,8 +1,5 @@
 """Wraps one batch of a delivery agent: caches its users, and collects its status events."""
 
-from agents.status.campaigns import CampaignCounts
-from tables.campaigns import WHOLE
-from tables.audiences import MEMBERSHIPS
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -17,6 +14,7 @@ from agents.routing.quotas import Quotas
 from agents.runtime.agent import Agent
 from agents.runtime.batch import NO_HEADERS, Batch
 from agents.runtime.group_view import GroupView
+from agents.status.campaigns import CampaignCounts
 from agents.status.metrics import Metrics
 from schemas.deliveries import Delivery, NotificationMeta
 from schemas.ids import key_for
@@ -24,6 +22,8 @@ from schemas.settings import Settings
 from schemas.status import Status, StatusEvent, Why
 from schemas.times import as_datetime
 from schemas.topics import ADDRESS_CHANGES, DEAD_LETTERS, NOTIFICATION_STATUS, Topic
+from tables.audiences import MEMBERSHIPS
+from tables.campaigns import WHOLE
 from tables.inbox import INBOXES, ROWS
 from tables.notifications import (
     FREQUENCY_COUNTERS,
@@ -136,13 +136,19 @@ class UnitOfWork:
         return self._counters[key]
 
     def report(
-        self, pending: PendingNotification, status: Status, why: Why, detail: str | None = None
+        self,
+        pending: PendingNotification,
+        status: Status,
+        why: Why,
+        detail: str | None = None,
+        *,
+        is_counted: bool = True,
     ) -> None:
         """Emit a status of the notification as a whole."""
         pending.events += 1
         event_id = f"{pending.about.id}.{pending.events - 1}"
         self._emit(event_id, pending.about, status, why, detail, pending.due_ms)
-        if campaign_id := pending.about.campaign_id:
+        if (campaign_id := pending.about.campaign_id) and is_counted:
             pending.status = self.campaign_counts.move(campaign_id, WHOLE, pending.status, status)
 
     def report_delivery(

@@ -71,11 +71,11 @@ def _work(metrics: Metrics) -> Iterator[Metric]:
         {(False,): traffic["alerts"], (True,): traffic["silent"]},
         "silent",
     )
-    for name, meaning, counts in (
+    for name, meaning, by_type in (
         ("events_by_type", "Engagement events read.", metrics.events_by_type),
         ("alerts_by_type", "Audible alerts that they became.", metrics.alerts_by_type),
     ):
-        yield _counter(name, meaning, {(k,): n for k, n in counts.items()}, "event_type")
+        yield _counter(name, meaning, {(k,): n for k, n in by_type.items()}, "event_type")
     yield _counter("status_events", "Status events emitted.", metrics.statuses.total, *Kind._fields)
     latency = HistogramMetricFamily(
         "belfry_send_latency_seconds",

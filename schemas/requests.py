@@ -1,8 +1,7 @@
 """A request to notify one user, or an audience."""
 
-from schemas.ids import key_for
-from datetime import datetime
 import re
+from datetime import datetime
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field, json
@@ -10,6 +9,7 @@ from msgspec import Meta, Struct, field, json
 from schemas.addresses import clean_email, clean_locale, clean_phone, clean_zone, fingerprint
 from schemas.content import ChannelName, Priority
 from schemas.errors import Invalid
+from schemas.ids import key_for
 from schemas.inputs import InputDecoder
 from schemas.times import Time, check_recent
 from schemas.topics import NOTIFICATIONS_MARKETING, NOTIFICATIONS_TRANSACTIONAL, Topic

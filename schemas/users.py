@@ -1,12 +1,12 @@
 """A user's profile, preferences and devices, and the updates that change them."""
 
-from schemas.audiences import EVERYONE
 import re
 from typing import Annotated, Any, Literal, get_args
 
 from msgspec import UNSET, Meta, Struct, UnsetType, field, json, msgpack
 
 from schemas.addresses import clean_email, clean_locale, clean_phone, clean_token, clean_zone
+from schemas.audiences import EVERYONE
 from schemas.content import ChannelName, Platform
 from schemas.endpoints import EndpointChannel, PushKeys, clean_keys, clean_secret, clean_url
 from schemas.errors import Invalid, TooLarge

@@ -11,7 +11,7 @@ from schemas.content import ChannelName, Priority
 from schemas.deliveries import Delivery, GroupDigest, NotificationMeta, StartMark
 from schemas.ids import ID_LENGTH, hash_in_key, id_key
 from schemas.moves import split_mark
-from schemas.status import Why
+from schemas.status import Status, Why
 from schemas.steps import Progress
 from schemas.stored import Part, Stored
 from schemas.times import DAY_MS
@@ -60,6 +60,14 @@ class GroupUpdate(Part):
     digest: GroupDigest | None = None
 
 
+class Answers(Part):
+    """What the partitions have said so far of a request to an audience."""
+
+    share: str = "0"
+    """A fraction of the whole."""
+    members: int = 0
+
+
 class PendingNotification(Stored):
     """A notification that the router is to look at again."""
 
@@ -92,6 +100,10 @@ class PendingNotification(Stored):
     failed: tuple[tuple[ChannelName, Why], ...] = ()
     """The channels that could not be queued, and need a dead letter."""
     group: GroupUpdate | None = None
+    status: Status | None = None
+    """In a campaign, the one that its totals count it under."""
+    answers: Answers | None = None
+    """Set once it has been fanned out."""
 
 
 class Digest(Stored):

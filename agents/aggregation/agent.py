@@ -1,25 +1,21 @@
 """Folds engagement events into their groups, and emits each group's updates."""
 
-from agents.audiences.start import fan_out
-from schemas.audiences import FAN_OUT
-from schemas.errors import Invalid
-from collections import Counter
-from operator import attrgetter
-from collections.abc import Sequence
-from schemas.topics import Topic
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Set
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence, Set
 from functools import cache, partial
+from operator import attrgetter
 
 import msgspec
 
 from agents.aggregation import summary, windows
 from agents.aggregation.windows import Policy
+from agents.audiences.start import fan_out
 from agents.controls import Controls
 from agents.runtime.agent import EVERYWHERE, Agent
 from agents.runtime.batch import Batch
 from agents.status.metrics import Metrics
 from agents.users.erasure import scrub
+from schemas.audiences import FAN_OUT
 from schemas.engagement import (
     Aggregated,
     Engagement,
@@ -29,11 +25,11 @@ from schemas.engagement import (
     aggregation_key,
     record_keys,
 )
-from schemas.errors import NotFound
+from schemas.errors import Invalid, NotFound
 from schemas.settings import AggregationSettings
 from schemas.stored import pack
 from schemas.times import DAY_MS, MINUTE_MS, epoch_ms
-from schemas.topics import AGGREGATED_NOTIFICATIONS, ENGAGEMENT_EVENTS
+from schemas.topics import AGGREGATED_NOTIFICATIONS, ENGAGEMENT_EVENTS, Topic
 from tables.groups import (
     DELETING,
     WINDOWS,

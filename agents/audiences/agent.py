@@ -16,16 +16,18 @@ from msgspec.structs import replace
 from agents.aggregation.agent import Aggregate
 from agents.audiences import members
 from agents.routing.agent import Router
-from agents.routing.notification import end, read_request, store
+from agents.routing.notification import close, read_request, store
 from agents.runtime.agent import Agent
 from agents.runtime.batch import Batch
 from agents.unit_of_work import DeliveryAgent, Dependencies, UnitOfWork
 from agents.users import id_backfill
 from schemas.audiences import FAN_OUT, FanOut, FanOutDone, read_fan_outs
 from schemas.content import Priority
+from schemas.deliveries import NotificationMeta
 from schemas.engagement import Engagement, record_key
 from schemas.errors import Invalid
 from schemas.ids import hash_in_id, hash_in_key, id_key, new_id, partition_of
+from schemas.requests import Request
 from schemas.times import SECOND_MS
 from tables.audiences import FAN_OUTS, fan_out_key
 from tables.campaigns import CAMPAIGNS, EMPTY, WHOLE
@@ -105,20 +107,23 @@ class Audiences(DeliveryAgent[FanOut | FanOutDone]):
             if id_backfill.is_under_way(batch):
                 return False
             user_ids = list(filter(None, user_ids))
-        if user_ids:
-            (self._route if about else self._aggregate)(uow, fan_out, user_ids)
+        if about:
+            request = read_request(fan_out.message)
+            left_out = set(request.except_ or ())
+            user_ids = [each for each in user_ids if each not in left_out]
+            self._route(uow, about, replace(request, audience=None, except_=None), user_ids)
+        else:
+            self._aggregate(batch, fan_out, user_ids)
         fan_out.cursor, fan_out.members = cursor, fan_out.members + len(user_ids)
         if about and not cursor:
             done = FanOutDone(about.id, fan_out.parts, fan_out.members)
             batch.post(FAN_OUT, hash_in_id(about.id), done)
         return not cursor
 
-    def _route(self, uow: UnitOfWork, fan_out: FanOut, user_ids: list[str]) -> None:
-        request, about, now_ms = read_request(fan_out.message), fan_out.about, uow.now_ms
-        assert about
-        if left_out := set(request.except_ or ()):
-            user_ids = [each for each in user_ids if each not in left_out]
-        request.audience = request.except_ = None
+    def _route(
+        self, uow: UnitOfWork, about: NotificationMeta, request: Request, user_ids: list[str]
+    ) -> None:
+        now_ms = uow.now_ms
         uow.fetch_users(user_ids)
         pendings = [
             PendingNotification(
@@ -130,8 +135,8 @@ class Audiences(DeliveryAgent[FanOut | FanOutDone]):
         requests = [replace(request, user_id=each) for each in user_ids]
         self._routers[about.priority].admit(uow, pendings, requests)
 
-    def _aggregate(self, uow: UnitOfWork, fan_out: FanOut, user_ids: list[str]) -> None:
-        batch, event = uow.batch, _read_event(fan_out.message)
+    def _aggregate(self, batch: Batch, fan_out: FanOut, user_ids: list[str]) -> None:
+        event = _read_event(fan_out.message)
         event.target_audience, arrived = None, fan_out.started_ms.to_bytes(8)
         for event.target_user_id in user_ids:
             number = partition_of(record_key(event), batch.layout.partitions)
@@ -141,15 +146,17 @@ class Audiences(DeliveryAgent[FanOut | FanOutDone]):
 def _count_answer(uow: UnitOfWork, done: FanOutDone) -> None:
     """End the request once the parts that have answered add up to the whole."""
     if not (pending := uow.batch.get(PENDING, id_key(done.notification_id))):
-        return
+        return None
     before = pending.answers or Answers()
     share, count = Fraction(before.share) + Fraction(1, done.parts), before.members + done.members
     if share < 1:
         pending.answers = Answers(str(share), count)
         return store(uow, pending)
+    uow.campaign_counts[pending.about.campaign_id or "", WHOLE, EMPTY] += not count
+    close(uow, pending)
+    # Its members stand for it in the totals.
     if uow.controls.cancels(pending.about):
-        return end(uow, pending, "cancelled", "cancelled_by_operator")
+        return uow.report(pending, "cancelled", "cancelled_by_operator", is_counted=False)
     if count:
-        return end(uow, pending, "sent", "fanned_out", f"members: {count}")
-    uow.campaign_counts[pending.about.campaign_id or "", WHOLE, EMPTY] += 1
-    return end(uow, pending, "suppressed", "empty_audience")
+        return uow.report(pending, "sent", "fanned_out", f"members: {count}", is_counted=False)
+    return uow.report(pending, "suppressed", "empty_audience", is_counted=False)

@@ -22,7 +22,9 @@ def apply_update(batch: Batch, user: User, update: UserUpdate, at_ms: int, arriv
     """
     assert update.audience
     user_key, prefix = key_for(update.user_id), audience_prefix(update.audience)
-    own = batch.get(MEMBERSHIPS, user_key + prefix) or Membership(update.user_id, update.audience, 0)
+    own = batch.get(MEMBERSHIPS, user_key + prefix) or Membership(
+        update.user_id, update.audience, 0
+    )
     if at_ms < own.updated_ms:
         return
     own.updated_ms = at_ms

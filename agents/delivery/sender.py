@@ -4,8 +4,6 @@ The intent is committed first, with a lease. The call comes after the commit, an
 comes back as a receipt.
 """
 
-from agents.templates.sms import sms_segments
-from agents.channels import get_channel
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
@@ -14,7 +12,7 @@ from math import ceil
 from random import random
 from typing import Any
 
-from agents.channels import Channel
+from agents.channels import Channel, get_channel
 from agents.delivery import lifecycle, recheck, retry, states, token_rules
 from agents.delivery.backlog import Backlog, awaited_place
 from agents.delivery.dispatcher import ProviderCall, ProviderDispatcher
@@ -24,6 +22,7 @@ from agents.providers.base import Message
 from agents.routing import dispatch
 from agents.runtime.agent import Agent, Lane
 from agents.runtime.batch import Batch
+from agents.templates.sms import sms_segments
 from agents.unit_of_work import DeliveryAgent, Dependencies, UnitOfWork
 from schemas.addresses import fingerprint
 from schemas.content import Priority

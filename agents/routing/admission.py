@@ -14,6 +14,7 @@ from schemas.errors import Forbidden, Invalid, NotFound, OverQuota, Unavailable
 from schemas.ids import hash_in_key, id_key, new_id
 from schemas.limits import parse_limit
 from schemas.requests import Request
+from tables.campaigns import ACCEPTED, WHOLE
 from tables.notifications import (
     DELIVERIES,
     FREQUENCY_COUNTERS,
@@ -111,30 +112,41 @@ def _check(
     if user and user.was_erased_since(about.submitted_ms):
         return Refusal("erased", NotFound("no such user", "userId"))
     guards = uow.dependencies.guards
+    # A member of an audience has the version that the whole request was checked against.
+    is_checked = about.template_version is not None
     if guards.templates and guards.forbids_template(about.caller, request.template_id):
         problem = f"{about.caller} may not send the template {request.template_id}"
         return Refusal("template_not_allowed", Forbidden(problem))
     try:
-        template = uow.controls.template(request.template_id)
+        template = uow.controls.template(request.template_id, about.template_version)
     except TemplateUnreadable as error:
         return Refusal("template_unreadable", error)
     if not template:
         return Refusal("unknown_template", Invalid("no such template", "templateId"))
-    if refusal := admission_rules.refusal(request, template, user, about.priority, uow.now_ms):
+    if not is_checked and (
+        refusal := admission_rules.refusal(request, template, user, about.priority, uow.now_ms)
+    ):
         return refusal
     # Last, so that only what is accepted is charged.
     quotas, share = uow.dependencies.quotas, uow.dependencies.group.share
-    if about.caller in quotas.rates and not quotas.allow(
-        about.caller, key, about.submitted_ms, share
+    if about.caller in quotas.rates and not (
+        is_checked or quotas.allow(about.caller, key, about.submitted_ms, share)
     ):
         rate = quotas.rates[about.caller]
         return Refusal("over_quota", OverQuota(f"{about.caller} may submit {rate:g} a second"))
+    if request.local_time:
+        request = admission_rules.in_local_time(request, user, uow.settings.default_timezone)
     admission_rules.accept(pending, request, template)
-    if (limit := template.template.limit) and (
+    if request.audience:
+        about.campaign_id = about.campaign_id or about.id
+    elif (limit := template.template.limit) and (
         wait_ms := limits.charge(
             uow.batch, uow.user_key(about.user_id), about, parse_limit(limit), pending.start_ms
         )
     ):
         problem = f"The template's limit is {limit} for each recipient"
         return Refusal("recipient_limit", OverQuota(problem, -(-wait_ms // 1000)))
+    if campaign_id := about.campaign_id:
+        uow.campaign_counts[campaign_id, WHOLE, ACCEPTED] += not request.audience
+        pending.status = uow.campaign_counts.move(campaign_id, WHOLE, pending.status, "queued")
     return Notification(pending, request, template)

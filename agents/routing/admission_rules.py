@@ -1,13 +1,16 @@
 """Decides whether a request is accepted, repeats an earlier one, or is refused."""
 
+from datetime import datetime, timedelta, timezone
 from hashlib import blake2b
 from typing import NamedTuple
+from zoneinfo import ZoneInfo
 
 import msgspec
 from xxhash import xxh3_64_digest
 
 from agents.routing.recipients import is_direct
 from agents.templates import CompiledTemplate
+from agents.users import profiles
 from schemas.content import Priority
 from schemas.errors import BelfryError, Conflict, Invalid, NotFound
 from schemas.requests import MAX_TTL_SECONDS, Request
@@ -17,6 +20,7 @@ from schemas.users import category_name
 from tables.notifications import IdempotencyRecord, PendingNotification
 from tables.users import User
 
+_EARLIEST_ZONE = timezone(timedelta(hours=14))
 _canonical = msgspec.json.Encoder(order="sorted").encode
 _to_json = msgspec.json.Encoder().encode
 
@@ -41,7 +45,14 @@ def record_key(user_key: bytes, request: Request) -> bytes:
 
 def payload_hash(request: Request) -> bytes:
     schedule_ms = request.schedule_at and epoch_ms(request.schedule_at)
-    what = (request.template_id, request.variables, request.channels, request.to)
+    what: tuple[object, ...] = (
+        request.template_id,
+        request.variables,
+        request.channels,
+        request.to,
+    )
+    if request.except_ or request.local_time:
+        what = (*what, request.except_, request.local_time)
     return xxh3_64_digest(_canonical((what, schedule_ms, request.ttl_seconds)))
 
 
@@ -76,11 +87,19 @@ def refusal(
         template.check_variables(request.variables)
     except Invalid as error:
         return Refusal("invalid_variables", error)
-    if not user and not is_direct(request.to):
+    if not (user or request.audience or is_direct(request.to)):
         return Refusal("unknown_user", NotFound("no such user", "userId"), template.template.ttl)
     if request.schedule_at and epoch_ms(request.schedule_at) > now_ms + MAX_TTL_SECONDS * SECOND_MS:
         return Refusal("invalid_request", Invalid("is over a year away", "scheduleAt"))
     return None
+
+
+def in_local_time(request: Request, user: User | None, default_zone: str) -> Request:
+    """Give its `scheduleAt` the recipient's zone. An audience's is the first to reach that time."""
+    assert isinstance(request.schedule_at, datetime)
+    name = (request.to and request.to.timezone) or (user and profiles.zone_of(user)) or default_zone
+    zone = _EARLIEST_ZONE if request.audience else ZoneInfo(name)
+    return msgspec.structs.replace(request, schedule_at=request.schedule_at.replace(tzinfo=zone))
 
 
 def accept(pending: PendingNotification, request: Request, template: CompiledTemplate) -> None:
@@ -94,4 +113,5 @@ def accept(pending: PendingNotification, request: Request, template: CompiledTem
         start_ms = schedule_ms
     pending.start_ms = max(pending.start_ms, start_ms, about.submitted_ms)
     if ttl_ms := request.ttl_seconds * SECOND_MS if request.ttl_seconds else definition.ttl:
-        pending.expires_ms = start_ms + ttl_ms
+        # Each member's runs from their own time.
+        pending.expires_ms = 0 if request.audience and request.local_time else start_ms + ttl_ms

@@ -13,8 +13,9 @@ from agents.runtime.agent import Agent, Lane
 from agents.runtime.batch import Batch
 from agents.unit_of_work import BULK_TABLES, DeliveryAgent, Dependencies, UnitOfWork
 from agents.users.erasure import erasure_marker
+from schemas.audiences import FAN_OUT
 from schemas.content import Priority
-from schemas.errors import AgentFailed, Invalid, Unavailable
+from schemas.errors import AgentFailed, Conflict, Invalid, Unavailable
 from schemas.ids import id_key
 from schemas.requests import Request, decode_requests, request_topic, salvage
 from schemas.status import Why
@@ -52,6 +53,7 @@ class Router(DeliveryAgent[Request]):
         self.lane = Lane.URGENT if priority == "transactional" else Lane.BULK
         self.tables = (USERS, IDEMPOTENCY_RECORDS, PENDING, DIGESTS, DELIVERIES, MARKS, PACES)
         self.tables = (*self.tables, RECENT_SENDS)
+        self.outputs = (*self.outputs, FAN_OUT)
         if self.lane is Lane.BULK:
             self.tables = (*self.tables, *BULK_TABLES)
         self._priority = priority
@@ -66,14 +68,14 @@ class Router(DeliveryAgent[Request]):
                 admission.describe(uow, request, at_ms, self._priority)
                 for request, at_ms in zip(items, batch.arrivals_ms(), strict=True)
             ]
-            self._admit(uow, pendings, items)
+            self.admit(uow, pendings, items)
 
     def on_timers(self, batch: Batch, keys: list[bytes]) -> None:
         with UnitOfWork(self.dependencies, batch) as uow:
             found = due(uow, keys)
             waiting = sorted((p for p in found.values() if p.stage == "admit"), key=_submission)
             held = {key: pending for key, pending in found.items() if pending.stage != "admit"}
-            self._admit(uow, waiting, [read_request(pending.request) for pending in waiting])
+            self.admit(uow, waiting, [read_request(pending.request) for pending in waiting])
             for key, pending in held.items():
                 resume(uow, key, pending)
 
@@ -106,6 +108,9 @@ class Router(DeliveryAgent[Request]):
         with UnitOfWork(self.dependencies, batch) as uow:
             batch.put(MARKS, key, Mark("cancelled"))  # For what is in a topic, or will be retried.
             if pending := batch.get(PENDING, key):
+                if pending.answers:
+                    advice = f"cancel the campaign {pending.about.campaign_id}"
+                    raise Conflict(f"is on its way to its audience; {advice}", "id")
                 if pending.stage == "digest":
                     digests.leave(uow, pending)
                 if pending.stage != "fallback":
@@ -126,9 +131,10 @@ class Router(DeliveryAgent[Request]):
         may_keep = self.dependencies.controls.may_keep_variables(request.template_id)
         return raw if may_keep else without_variables
 
-    def _admit(
+    def admit(
         self, uow: UnitOfWork, pendings: list[PendingNotification], requests: list[Request]
     ) -> None:
+        """Route each request, or end it with the reason."""
         verdicts = admission.admit(uow, pendings, requests)
         for pending, request, verdict in zip(pendings, requests, verdicts, strict=True):
             if isinstance(verdict, Notification):

@@ -14,8 +14,9 @@ from agents.templates import CompiledTemplate
 from agents.unit_of_work import UnitOfWork
 from schemas.ids import id_key
 from schemas.requests import Request
-from schemas.status import Status, Why
+from schemas.status import IN_PROGRESS, Status, Why
 from schemas.steps import Step, expand
+from tables.campaigns import WHOLE
 from tables.inbox import Row
 from tables.notifications import PENDING, ROUTE_TIMERS, PendingNotification, Stage
 
@@ -52,6 +53,8 @@ def reopen(uow: UnitOfWork, pending: PendingNotification) -> Notification:
 
 def steps_of(notification: Notification) -> Sequence[Step]:
     template, channels = notification.template, notification.request.channels
+    if notification.request.audience:  # It waits only for its time. Each member has the steps.
+        return (Step([]),)
     steps = expand(template.template, channels) if channels else template.steps
     if (update := notification.pending.group) and update.kind != "alert":
         return () if steps[0].after or steps[0].digest else steps[:1]
@@ -103,5 +106,8 @@ def end(
 
 def close(uow: UnitOfWork, pending: PendingNotification) -> None:
     """Remove it with no status of its own, as when its deliveries have taken over."""
+    if pending.status in IN_PROGRESS:
+        uow.campaign_counts[pending.about.campaign_id or "", WHOLE, pending.status] -= 1
+        pending.status = None
     if pending.request:  # Otherwise it was never stored.
         uow.batch.delete(PENDING, id_key(pending.about.id))

@@ -77,6 +77,8 @@ def decide(
     if is_paused:
         waited_ms = now_ms - about.submitted_ms
         return Defer(now_ms + retry.recheck_ms(about.priority, waited_ms, chance), "paused")
+    if request.audience:
+        return None
     if (user.categories or opt_in) and (why := opt_out(about, request, template, user, opt_in)):
         return End("suppressed", *why)
     if digest and digest.period in CALENDAR_PERIODS:

@@ -3,10 +3,13 @@
 from collections.abc import Sequence
 from random import random
 
+import msgspec
+
+from agents.audiences.start import fan_out
 from agents.channels import get_channel
 from agents.delivery import letters, retry
 from agents.routing import digests, dispatch, group_dispatch, policy, step_rules, steps
-from agents.routing.notification import Notification, defer, end, reopen, steps_of
+from agents.routing.notification import Notification, defer, end, reopen, steps_of, store
 from agents.unit_of_work import UnitOfWork
 from agents.users import unsubscribe
 from schemas.content import ChannelName
@@ -14,7 +17,7 @@ from schemas.ids import key_for
 from schemas.status import Why
 from schemas.steps import Step
 from tables.inbox import INBOXES, ROWS
-from tables.notifications import PACES, PENDING, PendingNotification
+from tables.notifications import PACES, PENDING, Answers, PendingNotification
 from tables.users import NOBODY, User
 
 
@@ -26,6 +29,8 @@ def route(uow: UnitOfWork, notification: Notification) -> None:
         may_wait = pending.step or step.after or step.condition
         held = steps.hold_back(uow, notification, plan, user) if may_wait else None
         match held or _apply_policy(uow, notification, step, user):
+            case None if request.audience:
+                return _fan_out(uow, notification)
             case None:
                 if why := _obstacle(uow, notification, step.channels):
                     waited_ms, priority = uow.now_ms - pending.start_ms, pending.about.priority
@@ -62,6 +67,15 @@ def resume(uow: UnitOfWork, key: bytes, pending: PendingNotification) -> None:
     elif uow.batch.get(PENDING, key) == pending:  # Or another member has flushed the digest.
         for notification in digests.flush(uow, pending):
             route(uow, notification)
+
+
+def _fan_out(uow: UnitOfWork, notification: Notification) -> None:
+    """It stays, with no timer, until every partition has said how many members it reached."""
+    pending, request = notification.pending, notification.request
+    fan_out(uow.batch, request.audience or "", request, pending.about)
+    pending.request, pending.due_ms, pending.answers = msgspec.json.encode(request), 0, Answers()
+    uow.report(pending, "queued", "fanning_out")
+    store(uow, pending)
 
 
 def _apply_policy(

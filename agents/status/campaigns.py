@@ -8,11 +8,12 @@ from schemas.status import IN_PROGRESS, Status
 from tables.campaigns import CAMPAIGNS, REACTIONS, WHOLE, Totals, total_of
 
 
-
 class CampaignCounts(defaultdict[tuple[str, str, str], int]):
     """One batch's changes, by campaign, channel and status."""
 
-    def move(self, campaign_id: str, channel: str, old: Status | None, new: Status) -> Status | None:
+    def move(
+        self, campaign_id: str, channel: str, old: Status | None, new: Status
+    ) -> Status | None:
         """Count a change of status, and return the status to pass as `old` the next time."""
         self[campaign_id, channel, new] += 1
         if new in REACTIONS:

@@ -1,13 +1,12 @@
 """Applies updates, unsubscribes and erasures to a user, and notifies the address table."""
 
-from schemas.errors import TooLarge
-from agents.audiences import members
 from collections.abc import Iterable
 from functools import partial
 from typing import Literal
 
 import msgspec
 
+from agents.audiences import members
 from agents.controls import ERASED, erasure_key
 from agents.delivery import letters, lifecycle
 from agents.inbox.rows import Inbox
@@ -21,7 +20,7 @@ from agents.users.erasure import erasure_marker
 from agents.users.unsubscribe import Link
 from schemas.addresses import fingerprint
 from schemas.deliveries import NotificationMeta
-from schemas.errors import Invalid
+from schemas.errors import Invalid, TooLarge
 from schemas.messages import AddressChange, Erasure
 from schemas.preferences import Choice
 from schemas.settings import EventTypeSettings

@@ -30,15 +30,18 @@ _Items = Annotated[list[Raw], Meta(max_length=MAX_BATCH_ITEMS)]
 _TRACEPARENT = re.compile(r"[0-9a-f]{2}-([0-9a-f]{32})-")
 
 
-class Queued(Struct, rename="camel"):
+class Queued(Struct, rename="camel", omit_defaults=True):
     notification_id: str
     status: Literal["queued"]
+    campaign_id: str | None = None
+    """For a request to an audience."""
 
 
 class Outcome(Struct, rename="camel", omit_defaults=True):
     status: Literal["queued", "rejected"]
     notification_id: str | None = None
     error: Problem | None = None
+    campaign_id: str | None = None
 
 
 class Outcomes(Struct):
@@ -68,7 +71,7 @@ async def submit(services: Services, call: Call) -> Queued:
     (verdict,) = await _admit(services, hash_of(request.user_id), [request])
     if isinstance(verdict, Refusal):
         raise verdict.error
-    return Queued(_id_in(verdict), "queued")
+    return Queued(_id_in(verdict), "queued", _campaign_of(request, verdict))
 
 
 @routes.add(
@@ -100,7 +103,8 @@ async def submit_batch(services: Services, call: Call) -> Outcomes:
         indexes, size = list(requests), services.agents.route.batch_size
         for part in (indexes[start : start + size] for start in range(0, len(indexes), size)):
             verdicts = await _admit(services, number, [requests[index] for index in part])
-            outcomes.update(zip(part, map(_outcome, verdicts), strict=True))
+            for index, verdict in zip(part, verdicts, strict=True):
+                outcomes[index] = _outcome(requests[index], verdict)
 
     async def run_at(url: str, indexes: list[int]) -> None:
         body = msgspec.json.encode([raws[index] for index in indexes])
@@ -162,7 +166,11 @@ def _id_in(verdict: Notification | str) -> str:
     return verdict if isinstance(verdict, str) else verdict.pending.about.id
 
 
-def _outcome(verdict: Verdict) -> Outcome:
+def _campaign_of(request: Request, verdict: Notification | str) -> str | None:
+    return request.audience and (request.campaign_id or _id_in(verdict))
+
+
+def _outcome(request: Request, verdict: Verdict) -> Outcome:
     if isinstance(verdict, Refusal):
         return Outcome("rejected", error=problem_for(verdict.error))
-    return Outcome("queued", _id_in(verdict))
+    return Outcome("queued", _id_in(verdict), None, _campaign_of(request, verdict))

@@ -1,5 +1,7 @@
 """A few minutes that touch every table and internal topic, and that leave work unfinished."""
 
+from unittest.mock import patch
+from agents.audiences.agent import Audiences
 from agents.providers.base import RetryLater, Undeliverable
 from schemas import topics
 from schemas.ids import partition_of
@@ -71,6 +73,7 @@ def _notify(scene):
     scene.order("cancel", "campaign", "winter")
     scene.order("pause", "template", "offer")
     known = {"sent": scene.send("order", campaignId="spring")}
+    _tell_an_audience(scene)
     scene.advance("1s")
     for _ in range(2):
         scene.sms.fail(Undeliverable("400"))
@@ -95,3 +98,11 @@ def _notify(scene):
         "digested": scene.send("summary", text="first"),
         "digest": scene.send("summary", text="second"),
     }
+
+
+def _tell_an_audience(scene):
+    """Its partitions are left holding the fan-out, as when a pause overtakes it."""
+    scene.update("ben", "subscribe", audience="fans")
+    with patch.object(Audiences, "_is_paused", return_value=True):
+        scene.submit(templateId="sale", audience="nobody", campaignId="held")
+        scene.order("pause", "campaign", "held")

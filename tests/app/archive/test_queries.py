@@ -41,6 +41,7 @@ STORIES = [
     ("i", "ana", "marketing", "sms", 0, [(0, CAPPED)]),
     ("j", "cy", "marketing", "", 0, [(0, ("suppressed", "marketing_opt_out"))]),
 ]
+_BILLED = {"country": "GB", "provider": "twilio", "segments": 2, "price": 0.08}
 
 
 def events():
@@ -55,6 +56,8 @@ def events():
                 deliveryId=f"{notification}-{delivery}" if delivery else None,
                 channel=delivery.partition(" ")[0] or None,
                 silent="silent" in delivery,
+                campaignId="sale" if priority == "marketing" else None,
+                **_BILLED if (delivery, outcome) == ("sms", "sent") else {},
                 status=outcome,
                 reason=why,
                 submittedAt=submitted.isoformat(),
@@ -90,6 +93,14 @@ def test_latency(ask):
         ("social", "push", 1, 40, 40),
         ("transactional", "sms", 4, 200, 300),
     ]
+
+
+def test_cost_by_country(ask):
+    assert ask("Cost by country") == [("GB", "twilio", 4, 8, 0.32)]
+
+
+def test_a_campaigns_funnel(ask):
+    assert ask("A campaign's funnel") == [("sale", 2, 1, 0, 0, 0)]
 
 
 def test_suppression_reasons(ask):
