@@ -11,6 +11,7 @@ from pathlib import Path
 import click
 
 from benchmarks import (
+    audiences,
     delivery,
     distance,
     failover,
@@ -30,6 +31,7 @@ from tests.support.broker import LocalBroker
 _ALL = [races.races, races.extremes, races.windows, delivery.delivery, latency.latency]
 _ALL += [latency.outage, failover.failover, failover.overdue, failover.idle, routes.routes]
 _ALL += [
+    audiences.audience,
     distance.distance,
     fairness.fairness,
     providers.newsletter,
