@@ -131,7 +131,7 @@ class FieldMap:
             )
             if other := self._alternatives.get(field.name):
                 inner = [each.name for each in self._fields.declared if each.path[:-1] == (other,)]
-                faults[-1] += f", or do without it: --map {inner[0]}=COLUMN"
+                faults[-1] += f", or do without it: --map {inner[0] if inner else other}=COLUMN"
         heading = f"{place} has the columns {listed(filter(None, names))}, and:"
         return "\n  ".join([heading, *(faults or ["none of them fills a field"])])
 

@@ -1,6 +1,7 @@
 """A few minutes that touch every table and internal topic, and that leave work unfinished."""
 
 from unittest.mock import patch
+
 from agents.audiences.agent import Audiences
 from agents.providers.base import RetryLater, Undeliverable
 from schemas import topics

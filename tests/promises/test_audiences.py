@@ -6,7 +6,12 @@ from tests.support.traffic import template
 
 def test_a_campaign_adds_up_over_the_workers_and_survives_one(deploy):
     first, second = deploy().pair()
-    first.api.put("/v1/templates/news", template("marketing", channels=["inbox"], locales={"en": {"inbox": {"body": "{{ text }}"}}}))
+    first.api.put(
+        "/v1/templates/news",
+        template(
+            "marketing", channels=["inbox"], locales={"en": {"inbox": {"body": "{{ text }}"}}}
+        ),
+    )
     fans = [f"fan{number}" for number in range(12)]
     for name in fans:
         assert first.api.ask("PUT", f"/v1/audiences/fans/members/{name}").status == 204
