@@ -3,7 +3,7 @@
 A call holds a place from its intent until its outcome. Three rules bound the places:
 
 - An endpoint has a window. Quick successes widen it, and a call with no answer narrows it to one.
-- The last third of the places is only for endpoints that hold none.
+- The last third of the places is for endpoints that hold none. Quick ones may use half of it.
 - A host may hold at most twice what is still free, however many endpoints it has.
 
 Times here are the monotonic clock's.
@@ -61,7 +61,8 @@ class EndpointLimits:
         if now_ms < known.rests_until_ms:
             return 0
         window = known.window + _FOR_URGENT * urgent
-        spare = max(self._free - self._kept_for_first_calls, int(not known.held))
+        kept = self._kept_for_first_calls // (2 if known.window > FIRST_WINDOW else 1)
+        spare = max(self._free - kept, int(not known.held))
         return max(0, min(window - known.held, spare, for_host))
 
     def obstacle(self, place: Place, now_ms: int, *, urgent: bool) -> Place | None:

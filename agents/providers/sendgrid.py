@@ -67,6 +67,8 @@ class _Scopes(Struct):
 
 
 class Sendgrid(Provider):
+    batches_events = True
+
     def __init__(self, settings: SendgridSettings, webhook_url: str | None) -> None:
         self._sender = _person(*named_mailbox(settings.sender, "sender"))
         self._public_key = _public_key(settings.webhook_key) if settings.webhook_key else None

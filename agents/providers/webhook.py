@@ -1,7 +1,8 @@
 """Posts JSON to a user's endpoint, signed as Standard Webhooks specifies."""
 
 import hmac
-from base64 import b64encode, urlsafe_b64decode
+from base64 import b64decode, b64encode
+from contextlib import suppress
 
 import msgspec
 
@@ -20,12 +21,12 @@ class Webhook(EndpointProvider):
         assert message.secret, "An endpoint of this channel cannot be added without one"
         body, at_s = _payload(message), now_ms() // SECOND_MS
         signed = f"{message.delivery_id}.{at_s}.".encode() + body
-        signature = hmac.digest(_key(message.secret.reveal()), signed, "sha256")
+        signatures = (hmac.digest(key, signed, "sha256") for key in _keys(message.secret.reveal()))
         headers = {
             "Content-Type": JSON,
             "webhook-id": message.delivery_id,
             "webhook-timestamp": str(at_s),
-            "webhook-signature": f"v1,{b64encode(signature).decode()}",
+            "webhook-signature": " ".join(f"v1,{b64encode(each).decode()}" for each in signatures),
         }
         reply = await self._client.post(message.address, headers, body)
         if reply.ok:
@@ -49,8 +50,10 @@ def _payload(message: Message) -> bytes:
     )
 
 
-def _key(secret: str) -> bytes:
-    """A secret in the specification's form is decoded. Any other is the key as it stands."""
-    if secret.startswith("whsec_"):
-        return urlsafe_b64decode(secret.removeprefix("whsec_") + "==")
-    return secret.encode()
+def _keys(secret: str) -> list[bytes]:
+    """A secret with no prefix may be meant as text or as base64, so each reading signs."""
+    keys = [] if secret.startswith("whsec_") else [secret.encode()]
+    digits = secret.removeprefix("whsec_").rstrip("=")
+    with suppress(ValueError):
+        keys.insert(0, b64decode(digits + "=" * (-len(digits) % 4), b"-_", validate=True))
+    return keys

@@ -4,7 +4,8 @@ from contextlib import suppress
 
 from agents.delivery.outcomes import receipt_for
 from agents.providers.base import AddressReport, DeliveryError, DeliveryReport, Webhook
-from app.http.routes import Call, Routes, Services
+from app.http.problems import BodyTooLarge
+from app.http.routes import MAX_OPEN_BODY_BYTES, Call, Routes, Services
 from schemas.addresses import clean_address, fingerprint
 from schemas.errors import Invalid, NotFound, Unavailable
 from schemas.ids import hash_in_id, is_id
@@ -13,14 +14,25 @@ from schemas.times import now_ms
 from schemas.topics import ADDRESS_CHANGES, DELIVERY_RECEIPTS
 from tables.addresses import address_hash
 
+# SendGrid posts its events once they pass 768 KB.
+_MAX_BATCH_BYTES = 1 << 20
+
 routes = Routes()
 
 
-@routes.add("POST", "/v1/webhooks/{provider}", status=204, errors=(400, 403, 404, 503))
+@routes.add(
+    "POST",
+    "/v1/webhooks/{provider}",
+    status=204,
+    errors=(400, 403, 404, 503),
+    max_body_bytes=_MAX_BATCH_BYTES,
+)
 async def take_webhook(services: Services, call: Call) -> None:
     """Receipts, bounces and replies from a provider, verified by its signature."""
     if not (dispatcher := services.agents.provider_router.dispatchers.get(call["provider"])):
         raise NotFound("no such provider", "provider")
+    if len(call.body) > MAX_OPEN_BODY_BYTES and not dispatcher.provider.batches_events:
+        raise BodyTooLarge(f"The body is over the limit of {MAX_OPEN_BODY_BYTES:,} bytes")
     webhook = Webhook(call.request.rel_url.raw_query_string, call.request.headers, call.body)
     try:
         reports = await dispatcher.provider.read_webhook(webhook)

@@ -35,7 +35,7 @@ class Gateway(Provider):
         return self._http.unwritten
 
     async def send(self, message: Message) -> str:
-        sender = self._settings.sender
+        sender = message.sender or self._settings.sender
         sms = {"from": sender, "to": message.address, "text": message.content.body}
         timeout = within(self._settings.timeout / 1000)
         reply = await self._http.call(

@@ -50,7 +50,9 @@ def test_a_hanging_endpoint_delays_no_other_and_each_channel_reaches_its_status(
         assert len(api.get("/v1/users/ana/endpoints")["endpoints"]) == 1
 
         events = (mail.event(mail.calls[0], name) for name in ("delivered", "open", "click"))
-        assert post(f"{api.url}/v1/webhooks/mail", *mail.signed(*events)) == 204
+        body, headers = mail.signed(*events, *[mail.event(mail.calls[0], "deferred")] * 3300)
+        assert len(body) > 768 * 1024  # As large as SendGrid's batches get.
+        assert post(f"{api.url}/v1/webhooks/mail", body, headers) == 204
         until(lambda: "email clicked" in outcomes(), why=outcomes)
         worker.kill()
         said = worker.log + str(statuses.to_end())

@@ -3,9 +3,10 @@
 import asyncio
 import ssl
 from collections import deque
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache
 from typing import cast
 
 from h2 import events
@@ -13,6 +14,8 @@ from h2.config import H2Configuration
 from h2.connection import ConnectionInputs, H2Connection, H2ConnectionStateMachine
 from h2.errors import ErrorCodes
 from h2.exceptions import ProtocolError
+from hpack import Encoder
+from hpack.hpack import encode_integer
 from yarl import URL
 
 from agents.providers.base import DeliveryError, InDoubt, RetryLater
@@ -36,14 +39,33 @@ class _DrainingStateMachine(H2ConnectionStateMachine):
         return [] if input_ is ConnectionInputs.RECV_GOAWAY else super().process_input(input_)
 
 
+class _LiteralEncoder(Encoder):
+    """Writes each header as it is, never to be indexed (RFC 7541, 6.2.3).
+
+    In Python, searching the table and Huffman coding are slow, and save little on random tokens.
+    """
+
+    def encode(self, headers: Iterable[tuple[bytes, bytes]]) -> bytes:  # type: ignore[override]
+        parts = [super().encode(())] if self.header_table.resized else []  # The server must hear.
+        for name, value in headers:
+            parts += b"\x10", _length(len(name)), name, _length(len(value)), value
+        return b"".join(parts)
+
+
+@cache
+def _length(size: int) -> bytes:
+    return bytes(encode_integer(size, 7))
+
+
 class _Connection(H2Connection):
-    """h2's connection, without the two things that take most of its time."""
+    """h2's connection, without what takes most of its time. Header names must be in lower case."""
 
     def __init__(self) -> None:
-        super().__init__(H2Configuration(validate_outbound_headers=False))
+        super().__init__(
+            H2Configuration(validate_outbound_headers=False, normalize_outbound_headers=False)
+        )
         self.state_machine = _DrainingStateMachine()
-        # Huffman coding in Python is slow, and saves little on a random token.
-        self.encoder.encode = partial(self.encoder.encode, huffman=False)  # type: ignore[method-assign]
+        self.encoder = _LiteralEncoder()
 
     @property
     def open_outbound_streams(self) -> int:

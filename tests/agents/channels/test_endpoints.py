@@ -175,6 +175,10 @@ def test_thousands_queued_for_bad_endpoints_delay_no_other(error, takes_ms, urls
             False,
             False,
         )
+    hooks.takes_ms = 50
+    flood(scene, ["ana"] * 100)
+    scene.advance("1s")
+    assert len(hooks.accepted) == 102
     assert hooks.most_stuck <= (10 if len(urls) == 1 else 750)
 
 

@@ -16,7 +16,7 @@ from schemas.endpoints import PushKeys
 from schemas.secret import Secret
 from tests.support.fakes import Refuse
 from tests.support.fakes.clients import failure, message
-from tests.support.fakes.endpoints import base64url, point_of
+from tests.support.fakes.endpoints import SECRET, base64url, point_of
 from tests.support.fakes.keys import pem
 
 HOSTILE = "<!channel> <@U1> @here <at>Ana</at> *b* [x](https://e.test) <https://e|x> {{DATE(1)}}"
@@ -44,10 +44,12 @@ async def test_the_standard_library_verifies_a_webhook_and_a_retry_keeps_its_id(
     assert await failure(provider.send(wrong)) == (RetryLater, "http_500")
 
 
-async def test_a_secret_with_no_prefix_is_the_key_itself(connect, webhook):
+async def test_a_secret_with_no_prefix_may_be_base64_or_the_key_itself(connect, webhook):
+    provider = connect(webhook.settings)
+    await provider.send(to(webhook, secret=Secret(SECRET.removeprefix("whsec_"))))
     webhook.read = lambda request, body: (body, "")
-    await connect(webhook.settings).send(to(webhook, secret=Secret("open sesame")))
-    headers, body = webhook.calls[0].headers, webhook.calls[0].payload
+    await provider.send(to(webhook, secret=Secret("open sesame")))
+    headers, body = webhook.calls[1].headers, webhook.calls[1].payload
     signed = f"delivery-1.{headers['webhook-timestamp']}.".encode() + body
     signature = b64encode(hmac.digest(b"open sesame", signed, "sha256")).decode()
     assert headers["webhook-signature"] == f"v1,{signature}"
