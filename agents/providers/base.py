@@ -150,6 +150,8 @@ class Provider(ABC):
     """Whether a webhook will say what became of each message."""
     collapses: bool = False
     """Whether a repeated attempt replaces the first on the device, and so is harmless."""
+    batches_events: bool = False
+    """Whether one call to its webhook may hold thousands of events, and so be larger than most."""
 
     @property
     def unwritten(self) -> int:

@@ -86,6 +86,8 @@ class Route:
     query: Mapping[str, Any] = field(default_factory=dict)
     for_users: bool = False
     """The token of the user in its path opens it too, and browsers may call it across origins."""
+    max_body_bytes: int | None = None
+    """If it is not the usual limit for a route with these scopes."""
     media_type: str = "application/json"
     error_page: Callable[[Services, web.Request, int], web.Response] | None = None
     """For a route that people open: given an error's status, what they see in place of JSON."""

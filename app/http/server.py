@@ -70,6 +70,7 @@ def _serve(
     route: Route, services: Services
 ) -> Callable[[web.Request], Awaitable[web.StreamResponse]]:
     max_bytes = MAX_BODY_BYTES if route.scopes and not route.for_users else MAX_OPEN_BODY_BYTES
+    max_bytes = route.max_body_bytes or max_bytes
     timeout = services.settings.http.body_timeout
 
     async def handle(request: web.Request) -> web.StreamResponse:

@@ -131,3 +131,13 @@ async def test_an_idle_connection_that_still_answers_is_used(peer):
     request, stream_id = await start(peer)
     peer.answer(stream_id)
     assert (await request).status == 200
+
+
+async def test_headers_are_read_after_the_server_shrinks_its_table(peer):
+    peer.h2.update_settings({SettingCodes.HEADER_TABLE_SIZE: 0})
+    for _ in range(2):  # The second goes after the client has acknowledged the change.
+        headers = [*HEADERS, (b"authorization", b"t" * 300)]
+        request = asyncio.create_task(peer.client.request(headers, b"{}", 10))
+        peer.answer(await peer.streams.get())
+        assert (await request).status == 200
+    assert peer.h2.decoder.header_table_size == 0
