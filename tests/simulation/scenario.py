@@ -113,6 +113,8 @@ class Scenario:
     async def run(self, faults=None):
         for number in range(USERS):
             self.send("user-updates", profile(number), f"user-{number}")
+            joining = {"type": "subscribe", "userId": f"user-{number}", "audience": "fans"}
+            self.send("user-updates", joining, f"user-{number}")
         for machine in self.machines:
             machine.start()
         self.traffic = asyncio.create_task(self._traffic())
@@ -157,8 +159,12 @@ class Scenario:
                 self.send(topic, message, message["userId"])
             if self.dice.random() < 0.3:
                 message = request("steps", len(self.step_keys), USERS)
-                self.step_keys.append(message["idempotencyKey"])
-                self.send(TOPICS["offer"], message, message["userId"])
+                reached = [message["userId"]]
+                if self.dice.random() < 0.3:
+                    message |= {"userId": None, "audience": self.dice.choice(["fans", "everyone"])}
+                    reached = [f"user-{number}" for number in range(USERS)]
+                self.step_keys += [(message["idempotencyKey"], each) for each in reached]
+                self.send(TOPICS["offer"], message, reached[0])
             await self._pause(0.6)
 
     def _judge(self):
@@ -250,7 +256,11 @@ def simulate(seed, script=Scenario.run):
     state, loop = random.getstate(), VirtualLoop()
     random.seed(seed)  # Ids and jitter come from here.
     try:
-        with patch("agents.controls.built_in_templates", _built_in_templates):
+        with (
+            patch("agents.controls.built_in_templates", _built_in_templates),
+            # So that a fault can fall between two pages of a small audience.
+            patch.multiple("agents.audiences.agent", PAGE_SIZE=1, _FIRST_PAGE_SIZE=1),
+        ):
             return loop.run(main())
     finally:
         random.setstate(state)

@@ -18,9 +18,10 @@ _EXPECTED = [("s0", "routed"), ("s100", "routed"), ("s200", "already_sent")]
 
 
 def step_faults(keys, events, accepted):
+    """`keys` are pairs of an idempotency key and a user, since an audience shares one key."""
     calls, faults = Counter(call.delivery_id for call in accepted), []
     for key in keys:
-        own = [each for each in events if each["idempotencyKey"] == key and each["deliveryId"]]
+        own = [e for e in events if (e["idempotencyKey"], e["userId"]) == key and e["deliveryId"]]
         firsts = [each for each in own if each["reason"] in ("routed", "already_sent")]
         taken = sorted((each["deliveryId"].partition("-")[2], each["reason"]) for each in firsts)
         if taken != _EXPECTED:
