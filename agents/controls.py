@@ -11,7 +11,16 @@ from typing import Any
 
 import msgspec
 
-from agents.documents import BRAND, CATEGORY, LAYOUT, TEMPLATE, Document, Documents, Kind
+from agents.documents import (
+    BRAND,
+    CATEGORY,
+    LAYOUT,
+    TEMPLATE,
+    Document,
+    Documents,
+    Kind,
+    references,
+)
 from agents.documents import ControlRecord as ControlRecord
 from agents.documents import TemplateUnreadable as TemplateUnreadable
 from agents.runtime.faults import Faults
@@ -125,6 +134,16 @@ class Controls:
 
     def is_declared(self, category: str) -> bool:
         return category in self._categories.current
+
+    def document_ids(self) -> dict[Kind[Any], set[str]]:
+        return {kind: set(each.current) for kind, each in self.documents.items()}
+
+    def users_of(self, kind: Kind[Any], document_id: str) -> list[str]:
+        """The brands and templates that name this document."""
+        users = {f"the brand {name}": brand for name, brand in self.brands.readable().items()}
+        templates = {f"the template {t.id}": t.template for t in self.readable_templates()}
+        every = (users | templates).items()
+        return [name for name, each in every if (kind, document_id) in references(each)]
 
     def may_keep_variables(self, template_id: str, version: str | None = None) -> bool:
         """Whether the template is known not to be `sensitive`."""

@@ -7,26 +7,34 @@ that it was admitted with.
 
 import sqlite3
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import msgspec
 
 from agents.runtime.faults import EVENT_S, Faults, error_summary
 from agents.templates import CompiledTemplate, compile_template
+from agents.templates.checks import check_brand, check_category
+from agents.templates.layouts import CompiledLayout, check_layout
 from schemas.documents import Brand, Category, Layout
 from schemas.errors import BelfryError, Unavailable
 from schemas.templates import (
     Template,
+    TemplateFault,
     check_document_id,
     document_json,
     document_version,
     parse_document,
     parse_template,
+    quoted_id,
+    raise_faults,
+    suggest,
 )
+from schemas.users import category_name
+from schemas.wire import check_nesting
 
 ControlRecord = tuple[str, bytes | None]
 
@@ -59,11 +67,12 @@ class Kind[T]:
 
     def normalise(self, document_id: str) -> str:
         """Categories are compared without regard to case."""
-        return document_id.lower() if self.name == "category" else document_id
+        return category_name(document_id) if self.name == "category" else document_id
 
     def read(self, document_id: str, written: object) -> Document:
         """Check it in full. Raises `Invalid`."""
         check_document_id(document_id, f"{self.name}Id")
+        check_nesting(written, "")
         definition = self.parse(written)
         self.check(document_id, definition)
         return Document(self, self.normalise(document_id), definition)
@@ -81,6 +90,11 @@ class Document:
     def version(self) -> str:
         return document_version(self.definition)
 
+    @property
+    def label(self) -> str:
+        """As its file is named within a folder, less the extension."""
+        return self.id if self.kind is TEMPLATE else f"{self.kind.plural}/{self.id}"
+
     def records(self) -> list[ControlRecord]:
         kind, version = self.kind, self.version
         return [
@@ -89,24 +103,61 @@ class Document:
         ]
 
 
+def references(definition: object) -> list[tuple[Kind[Any], str]]:
+    """The documents that a template or a brand names, each in a field called after its kind."""
+    named = ((kind, getattr(definition, kind.name, None)) for kind in (CATEGORY, LAYOUT, BRAND))
+    return [(kind, kind.normalise(name)) for kind, name in named if name]
+
+
+def check_references(
+    document: Document,
+    known: Mapping[Kind[Any], Collection[str]],
+    providers: Collection[str] | None = None,
+) -> None:
+    """Raise `TemplateFault` for what it names that does not exist. A category need not."""
+    definition, faults = document.definition, []
+    for kind, name in references(definition):
+        if kind is not CATEGORY and name not in known[kind]:
+            faults.append(_unknown(kind.name, name, known[kind], kind.name))
+    if document.kind is BRAND and providers is not None:
+        unknown = (name for name in definition.providers if name not in providers)
+        faults += (_unknown("provider", name, providers, "providers") for name in unknown)
+    raise_faults(faults)
+
+
+def _unknown(noun: str, name: str, known: Collection[str], field: str) -> TemplateFault:
+    hint = f"; {suggest(name, sorted(known))}" if known else ""
+    return TemplateFault(f"there is no {noun} {quoted_id(name)}{hint}", field)
+
+
 def deletion_records(kind: Kind[Any], document_id: str) -> list[ControlRecord]:
     return [(f"{kind.name}/{document_id}", None)]
 
 
-def _plain[T: msgspec.Struct](name: str, plural: str, schema: type[T]) -> Kind[T]:
-    return Kind(
-        name,
-        plural,
-        schema,
-        lambda written: parse_document(written, schema),
-        lambda _, definition: None,
-        lambda _, stored: msgspec.convert(stored, schema),
-    )
-
-
-CATEGORY = _plain("category", "categories", Category)
-LAYOUT = _plain("layout", "layouts", Layout)
-BRAND = _plain("brand", "brands", Brand)
+CATEGORY = Kind(
+    "category",
+    "categories",
+    Category,
+    partial(parse_document, schema=Category),
+    lambda _, category: check_category(category),
+    lambda _, stored: msgspec.convert(stored, Category),
+)
+LAYOUT = Kind(
+    "layout",
+    "layouts",
+    Layout,
+    partial(parse_document, schema=Layout),
+    lambda _, layout: check_layout(layout),
+    lambda layout_id, stored: CompiledLayout(layout_id, msgspec.convert(stored, Layout)),
+)
+BRAND = Kind(
+    "brand",
+    "brands",
+    Brand,
+    partial(parse_document, schema=Brand),
+    lambda _, brand: check_brand(brand),
+    lambda _, stored: msgspec.convert(stored, Brand),
+)
 TEMPLATE = Kind(
     "template",
     "templates",
@@ -133,7 +184,7 @@ class Documents[T]:
         self.current: dict[str, str] = {}
         """By id, the version. Built-in documents are not here."""
         self._faults = faults
-        self._built_in = built_in or {}
+        self.built_in = built_in or {}
         self._loaded: dict[str, T] = {}
         self._unreadable: dict[tuple[str, str], str] = {}
         self._load_old = lru_cache(_OLD_VERSIONS_IN_MEMORY)(self._load)
@@ -172,12 +223,12 @@ class Documents[T]:
                 return self._loaded[document_id]
         except KeyError:
             pass
-        return self._built_in.get(document_id)
+        return self.built_in.get(document_id)
 
     def readable(self) -> dict[str, T]:
         """The current version of each, in the order of their ids."""
         found = {}
-        for document_id in sorted(self.current.keys() | self._built_in.keys()):
+        for document_id in sorted(self.current.keys() | self.built_in.keys()):
             with suppress(TemplateUnreadable):
                 if document := self.get(document_id):
                     found[document_id] = document

@@ -34,3 +34,6 @@ class Content(Struct, gc=False, omit_defaults=True):
     data: dict[str, str] | None = None
     image: str | None = None
     """A picture's URL, for a push or an inbox row."""
+    sender: str | None = None
+    """A mail's From, if its template sets one."""
+    reply_to: str | None = None

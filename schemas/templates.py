@@ -33,12 +33,15 @@ VariableType = Literal[
 class Section(Struct, frozen=True, omit_defaults=True):
     """One channel's text in one locale. Each channel takes only some of these fields."""
 
-    body: str
+    body: str | None = None
     title: str | None = None
     subject: str | None = None
     html: str | None = None
     url: str | None = None
     data: dict[str, str] = field(default_factory=dict)
+    image: str | None = None
+    sender: str | None = field(default=None, name="from")
+    reply_to: str | None = None
 
 
 if TYPE_CHECKING:
@@ -62,6 +65,11 @@ class Template(Struct, frozen=True, omit_defaults=True):
     steps: list[Step] = field(default_factory=list)
     variables: dict[str, VariableType] = field(default_factory=dict)
     default_locale: str | None = None
+    brand: DocumentId | None = None
+    layout: DocumentId | None = None
+    """In place of its brand's. Empty for none."""
+    sender: str | None = field(default=None, name="from")
+    reply_to: str | None = None
     fallback: bool = False
     fallback_after: Duration | None = None
     ttl: Duration | None = None
@@ -98,6 +106,11 @@ def check_document_id(document_id: str, field: str = "templateId") -> None:
             "up to 128 letters, digits, dots, dashes and underscores, the first a letter or digit"
         )
         raise Invalid(f"must be {rule}", field)
+
+
+def quoted_id(document_id: str) -> str:
+    """For an error's message, which must not quote an address that was given by mistake."""
+    return repr(document_id) if _ID.fullmatch(document_id) else "of that name"
 
 
 def parse_template(document: object) -> Template:

@@ -7,8 +7,9 @@ from tables.users import User
 
 class EmailChannel(Channel):
     name, letter, position = "email", "e", 3
-    fields = ("subject", "body", "html")
+    fields = ("subject", "body", "html", "from", "reply_to")
     required_fields = ("subject", "body")
+    takes_layout = takes_attachments = sender_is_portable = True
     max_size = 512 * 1024
     always_links_unsubscribe = True  # In the List-Unsubscribe header.
 

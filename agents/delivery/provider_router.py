@@ -1,6 +1,6 @@
 """Chooses the provider for each delivery, and says how much the senders may take."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from math import inf
 
@@ -45,7 +45,7 @@ class ProviderRouter:
         routes = self.routes(delivery)
         if delivery.owner or delivery.rejections:
             # All of them again, if those that were left have gone from the settings.
-            left = token_rules.untried(self.names_for(delivery), delivery.rejections)
+            left = token_rules.untried([each.name for each in routes], delivery.rejections)
             routes = [each for each in routes if each.name in left] or routes
             routes = sorted(routes, key=lambda each: each.name != delivery.owner)
         return routes
@@ -76,9 +76,19 @@ class ProviderRouter:
         return second_best
 
     def names_for(self, delivery: Delivery) -> list[str]:
-        """Every provider that could take it, whether or not it may be called now."""
-        routes = self.routes(delivery)
+        """Every provider that could own its address, even if its brand may not call it."""
+        routes = self._routes(
+            delivery.channel, delivery.platform, delivery.country, delivery.address_provider, ()
+        )
         return [each.name for each in routes]
+
+    def allowed(self, channel: ChannelName, names: Sequence[str]) -> tuple[str, ...]:
+        """Those of a brand's providers that limit it on this channel.
+
+        One that has gone from the settings might have been this channel's, so it stays.
+        """
+        known = self.dispatchers
+        return tuple(n for n in names if n not in known or known[n].provider.channel == channel)
 
     def capacity(self, channel: ChannelName, priority: Priority, most: int) -> int:
         """How many deliveries a sender may take now.

@@ -4,7 +4,7 @@ from random import random
 
 from agents.channels import get_channel
 from agents.controls import TemplateUnreadable
-from agents.delivery import lifecycle, retry, send_rules
+from agents.delivery import attachments, lifecycle, retry, send_rules
 from agents.inbox.rows import Inbox
 from agents.providers.base import Message
 from agents.routing import dispatch, groups, hours
@@ -119,6 +119,8 @@ def _message(uow: UnitOfWork, delivery: Delivery, user: User, until_ms: int) -> 
         unsubscribe_url=delivery.unsubscribe_url,
         sensitive=delivery.sensitive,
     )
+    if delivery.attachments and not _attach(uow, delivery, message):
+        return None
     try:
         if delivery.render_args:
             message.content = dispatch.render_again(uow, delivery, delivery.render_args)
@@ -131,8 +133,21 @@ def _message(uow: UnitOfWork, delivery: Delivery, user: User, until_ms: int) -> 
     except RenderError as error:
         lifecycle.dead_letter(uow, delivery, "failed", "render_failed", str(error))
     else:
+        message.sender = message.content.sender or delivery.sender
+        message.reply_to = message.content.reply_to or delivery.reply_to
         return message
     return None
+
+
+def _attach(uow: UnitOfWork, delivery: Delivery, message: Message) -> bool:
+    """False if it has been ended or deferred instead."""
+    if not attachments.can_load(uow):
+        defer_briefly(uow, delivery, "attachments_waiting")
+    elif files := attachments.load(uow, delivery):
+        message.attachments = files
+    else:
+        lifecycle.dead_letter(uow, delivery, "failed", "attachment_expired")
+    return bool(message.attachments)
 
 
 def _fill_from_row(uow: UnitOfWork, delivery: Delivery, user: User, message: Message) -> bool:
@@ -149,13 +164,16 @@ def _fill_from_row(uow: UnitOfWork, delivery: Delivery, user: User, message: Mes
     message.names = [name for row in rows for name in (*row.actors, row.data_by or "")]
     if not rows[-1].content:
         return True
-    template = uow.controls.template(rows[-1].template_id)
+    template = groups.template_of(uow, rows[-1])
     variables = groups.variables_of(rows, delivery)
-    assert template
+    if not template:
+        raise RenderError("its template has been deleted")
     if unsubscribe.needs_link(template, get_channel(delivery.channel), "social"):
         if not unsubscribe.can_link(uow):
             defer_briefly(uow, delivery, "no_public_url")
             return False
         variables["unsubscribe_url"] = message.unsubscribe_url = unsubscribe.url_for(uow, delivery)
-    message.content = dispatch.render(uow, template, delivery.channel, variables, user)
+    message.content = dispatch.render(
+        uow, template, delivery.channel, variables, user, delivery.about
+    )
     return True

@@ -16,12 +16,14 @@ def untried(providers: Collection[str], rejections: Sequence[Rejection]) -> list
 
 
 def verdict(
-    providers: Collection[str], rejections: Sequence[Rejection]
-) -> Literal["try_next", "drop_token", "fail", "retry"]:
-    """`providers` are all that could own the token."""
+    providers: Collection[str], rejections: Sequence[Rejection], allowed: Collection[str] = ()
+) -> Literal["try_next", "drop_token", "fail", "retry", "other_brand"]:
+    """`providers` are all that could own the token. Only those `allowed`, if any, may be tried."""
     kinds = {each.kind for each in rejections}
-    if untried(providers, rejections):
-        return "try_next"
+    if left := untried(providers, rejections):
+        if not allowed or any(name in allowed for name in left):
+            return "try_next"
+        return "fail" if "message" in kinds else "other_brand"
     if "gone" in kinds:
         return "drop_token"
     if "message" in kinds:  # Its owner refused this message, and the token may be good.

@@ -150,6 +150,8 @@ def _payload(message: Message) -> bytes:
         if message.silent
         else {"alert": shown_text(message), "sound": "default"}
     )
+    if message.content.image and not message.silent:
+        aps["mutable-content"] = 1  # The app's service extension fetches it.
     if message.badge is not None:
         aps["badge"] = message.badge
     return orjson.dumps({**app_data(message), "aps": aps})

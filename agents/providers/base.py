@@ -13,7 +13,7 @@ from schemas.secret import Secret
 
 
 class File(Struct, gc=False):
-    """An attachment. Its name has no control character, and its type is a bare `type/subtype`."""
+    """An attachment. Its name has no control character, and its type is fit for a header."""
 
     name: str
     content_type: str
@@ -99,6 +99,11 @@ class BadCredentials(DeliveryError):
 
 class InDoubt(DeliveryError):
     """The request may have been accepted: it was written, but no reply came."""
+
+
+def sender_refused(message: Message, code: str) -> DeliveryError:
+    """One brand's sender must not pause a provider that the other brands use."""
+    return AddressBusy(code) if message.sender else BadCredentials(code)
 
 
 Result = Literal["sent", "delivered", "opened", "clicked"] | DeliveryError

@@ -134,7 +134,7 @@ class Fcm(Provider):
 
 
 def _request(message: Message) -> bytes:
-    tag, data = collapse_id(message), app_data(message)
+    tag, data, image = collapse_id(message), app_data(message), message.content.image
     ttl_ms = min(max(message.deadline_ms - now_ms(), 0), _LONGEST_TTL_MS)
     android: dict[str, object] = {"ttl": f"{ttl_ms // SECOND_MS}s"}
     # `token` also takes an installation id.
@@ -147,6 +147,8 @@ def _request(message: Message) -> bytes:
         # FCM stores four collapse keys for an offline device, so this could evict an alert.
         android |= {"priority": "NORMAL", "collapse_key": tag, "ttl": "0s"}
     else:
-        request["notification"] = shown_text(message)
+        if image:  # A second copy would count against the payload's limit.
+            del data["image"]
+        request["notification"] = shown_text(message) | ({"image": image} if image else {})
         android |= {"priority": "HIGH", "notification": {"tag": tag}}
     return orjson.dumps({"message": request})

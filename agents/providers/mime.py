@@ -1,22 +1,30 @@
 """Writes an email for SMTP, and the headers that SES takes as fields.
 
 `email.message` takes milliseconds for each message, and decodes a subject that looks encoded.
-Our mail has only two shapes, so this joins pieces that `binascii` has encoded.
+Our mail has only a few shapes, so this joins pieces that `binascii` has encoded.
 """
 
 import re
+from base64 import encodebytes
 from binascii import b2a_base64, b2a_qp
 from email.utils import formataddr, formatdate, parseaddr, unquote
 from functools import lru_cache
+from urllib.parse import quote
 
 import idna
 
-from agents.providers.base import Message, Undeliverable
+from agents.providers.base import File, Message, Undeliverable
 from schemas.errors import Invalid
 
-# Quoted-printable text never holds `=_`, so no body can end its own part.
+SENDER_RULE = "must be an email address, or Name <address>"
+# Quoted-printable text and base64 never hold `=_`, so no body can end its own part.
 _MULTIPART = b'Content-Type: multipart/alternative; boundary="=_belfry"\r\n'
 _DELIMITER = b"\r\n--=_belfry"
+_MIXED = b'Content-Type: multipart/mixed; boundary="=_files"\r\n'
+_MIXED_DELIMITER = b"\r\n--=_files"
+# Of a file's name, percent-encoded, as much as goes on one line, in whole characters.
+_NAME_PIECE = re.compile(r"(?:%[0-9A-F]{2}|[^%]){1,20}(?!%[89AB])")
+_PLAIN_NAME = re.compile(r"[\w .,()+-]+", re.ASCII)
 _LONGEST_HEADER_VALUE = 900  # A line may have 998 bytes.
 # Whole characters, as many as keep an encoded subject's line within RFC 2047's 76 bytes.
 _WORD = re.compile(rb".{1,39}(?![\x80-\xbf])")
@@ -37,10 +45,14 @@ class Composer:
         try:
             self.address = mailbox(address)
         except Undeliverable:
-            raise Invalid("must be an email address, or Name <address>", "sender") from None
-        self._from = _from_header(_CONTROLS.sub(" ", name), self.address)
-        self.sender = unfolded(self._from)
+            raise Invalid(SENDER_RULE, "sender") from None
+        self.header = _from_header(_CONTROLS.sub(" ", name), self.address)
+        self.sender = unfolded(self.header)
         self._domain = self.address.rpartition("@")[2]
+
+    def for_message(self, message: Message) -> Composer:
+        """This one, unless the message has a sender of its own."""
+        return composer_for(message.sender) if message.sender else self
 
     def message_id(self, message: Message) -> str:
         """The Message-ID. Every attempt has the same, so a mailbox can recognise a repeat."""
@@ -50,7 +62,8 @@ class Composer:
         """The whole mail, with its headers. `recipient` must have been checked by `mailbox`."""
         content = message.content
         headers = {
-            "From": self._from,
+            "From": self.header,
+            **({"Reply-To": composer_for(message.reply_to).header} if message.reply_to else {}),
             "To": recipient,
             "Subject": subject(message),
             "Date": formatdate(usegmt=True),
@@ -64,7 +77,25 @@ class Composer:
             html = _part(b"html", content.html)
             body = [_MULTIPART, _DELIMITER, b"\r\n", *body, _DELIMITER, b"\r\n", *html]
             body += [_DELIMITER, b"--"]
+        if message.attachments:
+            body = [_MIXED, _MIXED_DELIMITER, b"\r\n", *body]
+            for file in message.attachments:
+                body += [_MIXED_DELIMITER, b"\r\n", *_attachment(file)]
+            body += [_MIXED_DELIMITER, b"--"]
         return b"".join([head, *body, b"\r\n"])
+
+
+composer_for = lru_cache(maxsize=1024)(Composer)
+
+
+def is_sender(text: str) -> bool:
+    """Whether it can be a mail's From or Reply-To."""
+    try:
+        composer_for(text)
+    except Invalid:
+        return False
+    # A header parser would find an address among other words, as in `a b: c@example.com`.
+    return text.endswith(">") or split_address(text)[1] == text
 
 
 def split_address(text: str) -> tuple[str, str]:
@@ -143,6 +174,19 @@ def _from_header(name: str, address: str) -> str:
 def _encoded_words(line: str) -> str:
     words = (b2a_base64(word, newline=False).decode() for word in _WORD.findall(line.encode()))
     return "\r\n ".join(f"=?utf-8?b?{word}?=" for word in words)
+
+
+def _attachment(file: File) -> list[bytes]:
+    if _PLAIN_NAME.fullmatch(file.name):
+        name = f' filename="{file.name}"'
+    else:  # RFC 2231.
+        pieces = enumerate(_NAME_PIECE.findall(quote(file.name, safe="")))
+        name = ";\r\n".join(f" filename*{n}*={'' if n else "utf-8''"}{each}" for n, each in pieces)
+    head = (
+        f"Content-Type: {file.content_type}\r\nContent-Transfer-Encoding: base64\r\n"
+        f"Content-Disposition: attachment;\r\n{name}\r\n\r\n"
+    )
+    return [head.encode(), encodebytes(file.content).replace(b"\n", b"\r\n")]
 
 
 def _part(subtype: bytes, text: str) -> list[bytes]:

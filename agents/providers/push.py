@@ -51,6 +51,8 @@ def app_data(message: Message) -> dict[str, str]:
         data["collapseKey"] = message.collapse_key
     if content.url:
         data["url"] = content.url
+    if content.image:
+        data["image"] = content.image
     if message.silent:
         data |= shown_text(message)
     return data

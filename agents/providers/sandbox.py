@@ -3,10 +3,11 @@
 from collections import deque
 from collections.abc import Iterator
 
-from msgspec import Struct
+from msgspec import Struct, field
+from msgspec.structs import replace
 
 from agents.channels import get_channel
-from agents.providers.base import Message, Provider
+from agents.providers.base import File, Message, Provider
 from schemas.content import ChannelName
 from schemas.times import now_ms, rfc3339
 
@@ -27,6 +28,11 @@ class SandboxMessage(Struct, rename="camel"):
     unsubscribe_url: str | None
     sensitive: bool
     at: str
+    sender: str | None = field(name="from")
+    reply_to: str | None
+    image: str | None
+    attachments: int
+    """How many. Their names and content are not kept."""
 
 
 class Sandbox:
@@ -36,6 +42,8 @@ class Sandbox:
 
     def keep(self, channel: ChannelName, message: Message) -> None:
         self.total += 1
+        if count := len(message.attachments):
+            message = replace(message, attachments=[File("", "", b"")] * count)
         self._kept.append((channel, message, now_ms()))
 
     def erase(self, user_id: str) -> None:
@@ -60,6 +68,10 @@ class Sandbox:
                     sent.unsubscribe_url,
                     sent.sensitive,
                     rfc3339(at_ms),
+                    sent.sender,
+                    sent.reply_to,
+                    sent.content.image,
+                    len(sent.attachments),
                 )
 
 

@@ -19,10 +19,12 @@ from agents.providers.base import (
     Undeliverable,
     Unverified,
     Webhook,
+    sender_refused,
 )
 from agents.providers.labels import attempt_labels, report_for
 from agents.providers.mime import (
     Composer,
+    composer_for,
     mailbox,
     split_address,
     subject,
@@ -94,7 +96,7 @@ class Ses(Provider):
     def __init__(self, settings: SesSettings, webhook_url: str | None) -> None:
         self.sends_receipts = bool(settings.configuration_set and settings.topic_arn)
         self._composer = Composer(settings.sender)
-        self._fixed_fields = {"FromEmailAddress": self._composer.sender}
+        self._fixed_fields: dict[str, object] = {}
         if settings.configuration_set:
             self._fixed_fields["ConfigurationSetName"] = settings.configuration_set
         base_url = settings.base_url or aws_url("email", settings.region)
@@ -113,19 +115,27 @@ class Ses(Provider):
 
     async def send(self, message: Message) -> str:
         recipient = mailbox(message.address)
+        composer = self._composer.for_message(message)
         request = {
+            "FromEmailAddress": composer.sender,
             **self._fixed_fields,
             "Destination": {"ToAddresses": [recipient]},
             "Content": {"Simple": _simple_content(message)},
             "EmailTags": [{"Name": k, "Value": v} for k, v in attempt_labels(message)],
         }
+        if message.attachments:  # SES does not say how it would write a name that is not ASCII.
+            request["Content"] = {"Raw": {"Data": composer.compose(message, recipient)}}
+        elif message.reply_to:
+            request["ReplyToAddresses"] = [composer_for(message.reply_to).sender]
         # orjson would hold eight times the mail's size until the reply came.
         reply = await self._aws.call("POST", self._send_url, msgspec.json.encode(request))
         if reply.ok:
             return accepted_as((reply.read(_Answer) or _Answer()).message_id)
         error = _classify(reply)
-        if error.code == "MessageRejected" and self._blames_sender(reply, recipient):
-            raise BadCredentials("IdentityNotVerified")
+        if error.code == "MessageRejected" and _blames_sender(reply, composer.address, recipient):
+            raise sender_refused(message, "IdentityNotVerified")
+        if error.code == "MailFromDomainNotVerifiedException":
+            raise sender_refused(message, error.code)
         raise error
 
     async def check(self) -> str:
@@ -152,12 +162,13 @@ class Ses(Provider):
         event: _Event = parse_json(published.encode(), _Event)
         return [*_delivery_reports(event), *_address_reports(event)]
 
-    def _blames_sender(self, reply: Reply, recipient: str) -> bool:
-        text = reply.body.decode(errors="replace").lower()
-        # SES's sandbox refuses unverified recipients too, and one must not pause all the rest.
-        if f': {recipient.lower()}"' in text:
-            return False
-        return "not verified" in text or self._composer.address.lower() in text
+
+def _blames_sender(reply: Reply, sender: str, recipient: str) -> bool:
+    text = reply.body.decode(errors="replace").lower()
+    # SES's sandbox refuses unverified recipients too, and one must not pause all the rest.
+    if f': {recipient.lower()}"' in text:
+        return False
+    return "not verified" in text or sender.lower() in text
 
 
 def _simple_content(message: Message) -> dict[str, object]:

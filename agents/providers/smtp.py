@@ -60,7 +60,8 @@ class Smtp(Provider):
 
     async def send(self, message: Message) -> str:
         recipient = mailbox(message.address)
-        mail = self._composer.compose(message, recipient)
+        composer = self._composer.for_message(message)
+        mail = composer.compose(message, recipient)
         slots = self._urgent_slots if message.priority == "transactional" else self._bulk_slots
         written = False
         try:
@@ -70,14 +71,14 @@ class Smtp(Provider):
                 slots,
                 self._session() as smtp,
             ):
-                await smtp.mail(self._composer.address)
+                await smtp.mail(composer.address)
                 await smtp.rcpt(recipient)
                 timer.reschedule((timer.when() or 0) + self._timeout_s / 2)
                 written = True
                 await _send_data(smtp, mail)
         except (SMTPException, OSError) as error:
-            raise _classify(error, written, recipient) from None
-        return self._composer.message_id(message)
+            raise _classify(error, written, recipient, bool(message.sender)) from None
+        return composer.message_id(message)
 
     async def check(self) -> str:
         try:
@@ -143,9 +144,11 @@ async def _send_data(smtp: SMTP, mail: bytes) -> None:
         raise SMTPDataError(reply.code, reply.message)
 
 
-def _classify(error: Exception, written: bool, recipient: str = "") -> DeliveryError:
+def _classify(
+    error: Exception, written: bool, recipient: str = "", has_own_sender: bool = False
+) -> DeliveryError:
     if isinstance(error, SMTPResponseException) and error.code >= 400:
-        return classify_reply(error, recipient)
+        return classify_reply(error, recipient, has_own_sender=has_own_sender)
     if written:
         return InDoubt("timeout" if isinstance(error, TimeoutError) else "connection_lost")
     if isinstance(error, ssl.SSLError) or isinstance(error.__cause__, ssl.SSLError):

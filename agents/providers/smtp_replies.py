@@ -23,23 +23,25 @@ _ADDRESS = re.compile(r"[^\s<>,:;]+@[\w.-]*\w")
 
 _LOGIN_CODES = {530, 534, 535}
 _ACCOUNT_STATUSES = {
-    *("5.1.7", "5.1.8"),  # The sender's address.
     "5.4.5",  # Gmail's daily limit.
     # Microsoft 365: the mailbox's limits, its rights, and the tenant's limits.
-    *("5.1.90", "5.2.251", "5.2.252", "5.2.253", "5.2.254", "5.2.255"),
-    *("5.7.57", "5.7.60", "5.7.64", "5.7.501", "5.7.502", "5.7.503"),
+    *("5.1.90", "5.2.251", "5.2.253", "5.2.254", "5.2.255"),
+    *("5.7.57", "5.7.64", "5.7.501", "5.7.502", "5.7.503"),
     *("5.7.232", "5.7.233", "5.7.236", "5.7.705", "5.7.708", "5.7.750"),
 }
+_SENDER_STATUSES = {"5.1.7", "5.1.8", "5.2.252", "5.7.60"}
+_SENDER_WORDS = re.compile(
+    r"sender (address (is )?(rejected|not)|identity|verify failed)|sendasdenied|from address"
+    r"|(address|domain) is not verified"
+)
 _ACCOUNT_WORDS = re.compile(
     # A quota.
     r"(sending|relay|daily|monthly) (\w+ ){0,2}(quota|limit)|exceeded your|credits exceeded"
     r"|max(imum)? (emails|messages) per|submission\.?(exception:)?quotaexceeded"
-    # A sender that we may not use.
-    r"|sender (address (is )?(rejected|not)|identity|verify failed)|sendasdenied|from address"
-    r"|(address|domain) is not verified|client host rejected"
     # An account that may not send.
     r"|sending (is )?(paused|suspended|disabled)|not allowed to send\b(?! to)"
     r"|your (\w+ )?account (\w+ ){0,3}(suspended|disabled|blocked|locked|not yet activated)"
+    r"|client host rejected"
     r"|not authorized to perform|configuration set|authentication (is )?required"
     r"|relay(ing)? (access )?(denied|not permitted|not allowed)|unable to relay|allowed rcpthosts"
 )
@@ -57,7 +59,9 @@ _UNAVAILABLE = re.compile(r"mailbox (is )?unavailable")
 _OTHER_CAUSE = re.compile(r"spam|block|blacklist|policy|reputation|sender|full|quota|temporar")
 
 
-def classify_reply(reply: SMTPResponseException, recipient: str = "") -> DeliveryError:
+def classify_reply(
+    reply: SMTPResponseException, recipient: str = "", *, has_own_sender: bool = False
+) -> DeliveryError:
     """The error for a 4xx or 5xx reply. Its code leaves out the words, which quote addresses."""
     status = found[1] if (found := _STATUS.search(reply.message)) else ""
     code = f"{reply.code} {status}".strip()
@@ -68,7 +72,10 @@ def classify_reply(reply: SMTPResponseException, recipient: str = "") -> Deliver
     if "identities failed" in words and _ADDRESS.findall(text) == [recipient.lower()]:
         return Undeliverable(code)
     # Servers often keep their objections to the sender until they have the recipient or the text.
-    is_ours = status in _ACCOUNT_STATUSES or _ACCOUNT_WORDS.search(words)
+    of_sender = status in _SENDER_STATUSES or _SENDER_WORDS.search(words)
+    if of_sender and has_own_sender:  # One brand's sender must not pause the relay for the others.
+        return AddressBusy(code)
+    is_ours = of_sender or status in _ACCOUNT_STATUSES or _ACCOUNT_WORDS.search(words)
     if reply.code < 500:
         if of_recipient and (reply.code == 450 or status.startswith(("4.1.", "4.2."))):
             return RetryLater(code) if is_ours else AddressBusy(code)

@@ -1,9 +1,10 @@
 """SMS through Amazon SNS. It takes no deadline and sends no receipts."""
 
 import re
+from functools import lru_cache
 from urllib.parse import quote_plus, urlencode
 
-from agents.providers.base import BadCredentials, Message, Provider, Throttled
+from agents.providers.base import BadCredentials, Message, Provider, Throttled, sender_refused
 from agents.providers.transport.aws import COMMON_CLASSES, AwsClient, aws_url
 from agents.providers.transport.http import FORM, endpoint
 from agents.providers.transport.replies import ErrorClasses, Reply, accepted_as, refusal
@@ -25,8 +26,8 @@ class Sns(Provider):
     channel = SnsSettings.channel
 
     def __init__(self, settings: SnsSettings, webhook_url: str | None) -> None:
-        self._transactional = _fixed_fields("Transactional", settings.sender)
-        self._promotional = _fixed_fields("Promotional", settings.sender)
+        self._sender = settings.sender
+        _fixed_fields("Transactional", settings.sender)  # Refuses a wrong one at the start.
         self._url = endpoint(settings.base_url or aws_url("sns", settings.region), "/")
         self._aws = AwsClient("sns", settings.region, FORM, settings.timeout)
 
@@ -35,7 +36,11 @@ class Sns(Provider):
         return self._aws.unwritten
 
     async def send(self, message: Message) -> str:
-        fixed = self._transactional if message.priority == "transactional" else self._promotional
+        sms_type = "Transactional" if message.priority == "transactional" else "Promotional"
+        try:
+            fixed = _fixed_fields(sms_type, message.sender or self._sender)
+        except Invalid:
+            raise sender_refused(message, "unusable_sender") from None
         number, text = quote_plus(message.address), quote_plus(message.content.body)
         reply = await self._call(f"{fixed}&PhoneNumber={number}&Message={text}")
         return accepted_as(_find(_MESSAGE_ID, reply))
@@ -54,6 +59,7 @@ class Sns(Provider):
         return reply
 
 
+@lru_cache(maxsize=1024)
 def _fixed_fields(sms_type: str, sender: str | None) -> str:
     attributes = {"AWS.SNS.SMS.SMSType": sms_type}
     if sender:

@@ -22,6 +22,7 @@ from agents.providers.base import (
     Undeliverable,
     Unverified,
     Webhook,
+    sender_refused,
 )
 from agents.providers.keywords import reply_intent
 from agents.providers.labels import attempt_labels, report_for
@@ -37,6 +38,7 @@ _LONGEST_VALIDITY_S = 36_000
 _RETRY_CALLBACK = "#rc=3&rp=ct,rt,5xx"
 _MOST_FIELDS = 500
 
+_BAD_SENDER = ("21212", "21606", "21609", "21659", "21660", "21701", "21703")
 _CLASSES: ErrorClasses = {
     # Not 30006, "landline or unreachable carrier": another sender may well reach that carrier.
     **dict.fromkeys(["21211", "21614", "21635"], DeadAddress),
@@ -46,8 +48,7 @@ _CLASSES: ErrorClasses = {
     **dict.fromkeys(["20500", "20503", "30017"], RetryLater),
     "30610": AddressBusy,  # Quiet hours where the recipient lives.
     **dict.fromkeys(["20429", "21611", "30001", "30022", "30023"], Throttled),
-    **dict.fromkeys(["10001", "20003", "20005", "20404", "21212", "21606"], BadCredentials),
-    **dict.fromkeys(["21609", "21659", "21660", "21701", "21703"], BadCredentials),
+    **dict.fromkeys(["10001", "20003", "20005", "20404", *_BAD_SENDER], BadCredentials),
     **dict.fromkeys(["30002", "30032", "30034"], BadCredentials),
 }
 _PROGRESS: dict[str, Result] = {
@@ -84,8 +85,7 @@ class Twilio(Provider):
             "Authorization": f"Basic {b64encode(_login(settings)).decode()}",
             "Content-Type": FORM,
         }
-        is_service = settings.sender.startswith("MG") and len(settings.sender) == 34
-        self._sender = urlencode({"MessagingServiceSid" if is_service else "From": settings.sender})
+        self._sender = _sender_field(settings.sender)
         self._callback = f"&StatusCallback={quote_plus(f'{webhook_url}?')}"
         self._callback_end = quote_plus(_RETRY_CALLBACK)
         self._timeout = within(settings.timeout / SECOND_MS)
@@ -99,7 +99,8 @@ class Twilio(Provider):
         form = self._form(message, now_ms())
         reply = await self._http.call("POST", self._send_url, self._timeout, self._headers, form)
         if not reply.ok:
-            raise _classify(reply)
+            error = _classify(reply)
+            raise sender_refused(message, error.code) if error.code in _BAD_SENDER else error
         return accepted_as((reply.read(_Answer) or _Answer()).sid)
 
     async def check(self) -> str:
@@ -137,8 +138,9 @@ class Twilio(Provider):
 
     def _form(self, message: Message, at_ms: int) -> bytes:
         valid_s = min(max((message.deadline_ms - at_ms) // SECOND_MS, 1), _LONGEST_VALIDITY_S)
+        sender = _sender_field(message.sender) if message.sender else self._sender
         form = (
-            f"{self._sender}&To={quote_plus(message.address)}"
+            f"{sender}&To={quote_plus(message.address)}"
             f"&Body={quote_plus(message.content.body)}&ValidityPeriod={valid_s}"
         )
         if self.sends_receipts:
@@ -167,6 +169,11 @@ class Twilio(Provider):
             if hmac.compare_digest(expected, given):
                 return dict(fields)
         raise Unverified("X-Twilio-Signature is missing or wrong")
+
+
+def _sender_field(sender: str) -> str:
+    is_service = sender.startswith("MG") and len(sender) == 34
+    return urlencode({"MessagingServiceSid" if is_service else "From": sender})
 
 
 def _classify(reply: Reply) -> DeliveryError:

@@ -9,10 +9,11 @@ from agents.channels import Channel, queue_of
 from agents.delivery import letters, states
 from agents.delivery.storage import store_until
 from agents.inbox import rows
-from agents.routing import step_rules
+from agents.routing import branding, step_rules
 from agents.routing.notification import Notification
 from agents.routing.recipients import deliveries_for, is_direct
 from agents.templates import CompiledTemplate, RenderError
+from agents.templates.context import NO_CONTEXT, Context
 from agents.unit_of_work import UnitOfWork
 from agents.users import consent, profiles, unsubscribe
 from schemas.addresses import fingerprint
@@ -67,25 +68,33 @@ def to_channel(
     if channel.needs_provider and not _has_provider(uow, deliveries):
         end_all(uow, deliveries, "failed", "no_provider")
         raise ChannelFailed("no_provider")
-    variables, unsubscribe_url = notification.request.variables, None
-    if unsubscribe.needs_link(notification.template, channel, about.priority):
+    compiled, variables = notification.template, notification.request.variables
+    unsubscribe_url = None
+    if unsubscribe.needs_link(compiled, channel, about.priority):
         unsubscribe_url = unsubscribe.url_for(uow, deliveries[0], to.locale if to else None)
         variables = {"unsubscribe_url": unsubscribe_url} | variables
+    locales, context = _locales(uow, user, to), NO_CONTEXT
+    if about.brand or about.layout or compiled.reads:
+        context = branding.context_for_user(uow.controls, about, compiled, user)
+    uow.batch.check_time()
     try:
-        content = render(uow, notification.template, channel.name, variables, user, to)
+        content = compiled.render(channel.name, variables, *locales, context)
     except RenderError as error:
         end_all(uow, deliveries, "failed", "render_failed", str(error))
         raise ChannelFailed("render_failed") from None
 
     if not channel.needs_provider:
-        return [] if _to_inbox(uow, deliveries[0], notification.template.id, content) else None
-    args = _shorter_than(content, variables, _audience(uow, user, to))
+        return [] if _to_inbox(uow, deliveries[0], compiled.id, content) else None
+    length = len(content.body) + len(content.html or "")
+    args = _shorter_than(length, variables, locales, context) if length > _SHORT_TEXT else None
     for delivery in deliveries:
         delivery.content, delivery.render_args = None if args else content, args
         delivery.unsubscribe_url = unsubscribe_url
         delivery.has_ttl, delivery.has_fallback = pending.expires_ms > 0, has_fallback
         delivery.sensitive, delivery.required = template.sensitive, template.required
         delivery.limit = parse_limit(template.limit) if template.limit else None
+        if pending.attachments and channel.takes_attachments:
+            delivery.attachments = pending.attachments
     return [delivery.id for delivery in queue(uow, deliveries, user)]
 
 
@@ -116,6 +125,8 @@ def address(
     """A delivery, with no content yet, for each address. If there is none, it reports why."""
     opt_in = uow.controls.opt_in
     deliveries, refusal = deliveries_for(about, user, channel, to, deadline_ms, exempt, opt_in)
+    if about.brand and not refusal:
+        deliveries, refusal = branding.bind(uow, deliveries, channel)
     for delivery in deliveries if replays or uses else ():
         delivery.id = step_rules.delivery_id(delivery.id, uses)
         delivery.events = replays * EVENTS_PER_RUN
@@ -163,6 +174,8 @@ def can_reach(uow: UnitOfWork, notification: Notification, channel: Channel) -> 
     exempt = consent.overrides_opt_outs(about, required=required, direct=is_direct(to))
     user = uow.user(about.user_id) or NOBODY
     deliveries, why = deliveries_for(about, user, channel, to, 0, exempt, uow.controls.opt_in)
+    if about.brand and not why:
+        deliveries, why = branding.bind(uow, deliveries, channel)
     return not why and (not channel.needs_provider or _has_provider(uow, deliveries))
 
 
@@ -189,34 +202,39 @@ def render(
     channel: ChannelName,
     variables: Mapping[str, Any],
     user: User,
-    to: Recipient | None = None,
+    about: NotificationMeta,
 ) -> Content:
+    """Render for a user's own locale and profile, with the brand and layout of `about`."""
     uow.batch.check_time()
-    return template.render(channel, variables, *_audience(uow, user, to))
+    context = NO_CONTEXT
+    if about.brand or about.layout or template.reads:
+        context = branding.context_for_user(uow.controls, about, template, user)
+    return template.render(channel, variables, *_locales(uow, user, None), context)
 
 
 def render_again(uow: UnitOfWork, delivery: Delivery, args: RenderArgs) -> Content:
     """The content that it had when it was routed. Raises `TemplateUnreadable`."""
     uow.batch.check_time()
-    template = uow.controls.template(
-        delivery.about.template_id or "", delivery.about.template_version
-    )
+    about = delivery.about
+    template = uow.controls.template(about.template_id or "", about.template_version)
     assert template, "Versions of templates are never deleted"
-    variables = msgspec.json.decode(args.variables)
-    return template.render(delivery.channel, variables, args.locale, args.zone, args.default_locale)
+    variables, context = msgspec.json.decode(args.variables), NO_CONTEXT
+    if about.brand or about.layout or args.user:
+        context = branding.context_for(uow.controls, about, msgspec.json.decode(args.user or "{}"))
+    locales = (args.locale, args.zone, args.default_locale)
+    return template.render(delivery.channel, variables, *locales, context)
 
 
 def _shorter_than(
-    content: Content, variables: Mapping[str, Any], audience: tuple[str, str, str]
+    length: int, variables: Mapping[str, Any], locales: tuple[str, str, str], context: Context
 ) -> RenderArgs | None:
-    """What to store in place of the content, if that would save more than rendering twice costs."""
-    if (length := len(content.body) + len(content.html or "")) <= _SHORT_TEXT:
-        return None
+    """What to store in place of long content, if that would be less."""
     encoded = msgspec.json.encode(variables).decode()
-    return RenderArgs(encoded, *audience) if len(encoded) < length else None
+    profile = msgspec.json.encode(context.user).decode() if context.user else ""
+    return RenderArgs(encoded, *locales, profile) if len(encoded) + len(profile) < length else None
 
 
-def _audience(uow: UnitOfWork, user: User, to: Recipient | None) -> tuple[str, str, str]:
+def _locales(uow: UnitOfWork, user: User, to: Recipient | None) -> tuple[str, str, str]:
     """The locale, the time zone and the locale to fall back on."""
     defaults = uow.settings
     locale = (to and to.locale) or user.locale or defaults.default_locale

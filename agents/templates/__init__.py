@@ -2,6 +2,9 @@
 
 checks     everything that can be known without variables
 compiled   picks the locale, renders each field and fits the result to its channel
+context    `user` and `brand`
+layouts    what goes around a mail
+plain_text a mail's plain part, from its HTML
 language   one field: Jinja2 parses, `syntax` vets, `rewrite` meters, Jinja2 compiles
 """
 

@@ -5,13 +5,15 @@ from collections.abc import Iterator
 
 from jinja2 import nodes
 
-from agents.channels import Channel, all_channels
+from agents.channels import Channel, all_channels, get_channel
+from agents.providers.mime import SENDER_RULE, is_sender
 from agents.templates import links, locales
 from agents.templates.compiled import CompiledTemplate, assemble, sections, sources
 from agents.templates.language import parse
 from agents.templates.scope import RenderError
 from agents.templates.sizes import excess
 from schemas.content import ChannelName
+from schemas.documents import Brand, Category, EmailIdentity, SmsIdentity
 from schemas.templates import (
     Section,
     Template,
@@ -24,6 +26,7 @@ from schemas.templates import (
 )
 
 _NAME = re.compile(r"[^\W\d]\w*")
+_SMS_SENDER = re.compile(r"\+?[0-9]{3,15}|[A-Za-z0-9 &_.+-]{1,11}|MG[0-9a-fA-F]{32}")
 _JINJA_WORDS = frozenset(
     ("loop", "self", "not", "true", "false", "none", "True", "False", "None"),
 )
@@ -37,6 +40,24 @@ def compile_template(template_id: str, template: Template) -> CompiledTemplate:
     # A push that reads the same as the inbox would repeat its faults.
     raise_faults(list({str(fault): fault for fault in faults}.values()))
     return compiled
+
+
+def check_brand(brand: Brand) -> None:
+    email, sms = brand.email or EmailIdentity(), brand.sms or SmsIdentity()
+    addresses = {"email.from": email.sender, "email.reply_to": email.reply_to}
+    faults = [TemplateFault(SENDER_RULE, f) for f, a in addresses.items() if a and not is_sender(a)]
+    if sms.sender and not _SMS_SENDER.fullmatch(sms.sender):
+        problem = "must be a number, a name of up to 11 letters and digits, or a Messaging Service"
+        faults.append(TemplateFault(problem, "sms.from"))
+    if len(set(brand.providers)) < len(brand.providers):
+        faults.append(TemplateFault("must list each only once", "providers"))
+    raise_faults(faults)
+
+
+def check_category(category: Category) -> None:
+    tags = category.label if isinstance(category.label, dict) else ()
+    unknown = (tag for tag in tags if not locales.is_known(tag))
+    raise_faults([TemplateFault(locales.UNKNOWN_LOCALE, f"label.{tag}") for tag in unknown])
 
 
 def _variable_faults(template: Template) -> Iterator[TemplateFault]:
@@ -78,20 +99,20 @@ def _condition_faults(
 
 def _locale_faults(compiled: CompiledTemplate) -> Iterator[TemplateFault]:
     template = compiled.template
-    seen: dict[str, str] = {}
+    if not any(get_channel(each).takes_layout for each in compiled.channels_with_content):
+        for name in (*compiled.shared_sources, *["layout"] * bool(template.layout)):
+            yield TemplateFault("is for email, and no locale has email content", name)
+    tag_faults = locales.tag_faults(template.locales, template.default_locale)
     for tag, translation in template.locales.items():
         path = f"locales.{tag}"
-        if (earlier := seen.setdefault(locales.normalise(tag), tag)) != tag:
-            yield TemplateFault(f"is the same locale as {earlier}", path)
-        elif not locales.is_known(tag):
-            yield TemplateFault("is not a known locale, such as en, pt-BR or zh-Hant", path)
+        if path in tag_faults:
+            yield tag_faults.pop(path)
         elif faults := list(_shape_faults(translation, path)):
             yield from faults
         else:
             for channel, home, section in sections(translation):
                 yield from _section_faults(compiled, tag, channel, home, section)
-    if template.default_locale and locales.normalise(template.default_locale) not in seen:
-        yield TemplateFault("is not one of the template's locales", "default_locale")
+    yield from tag_faults.values()
 
 
 def _shape_faults(translation: Translation, locale_path: str) -> Iterator[TemplateFault]:
@@ -103,6 +124,8 @@ def _shape_faults(translation: Translation, locale_path: str) -> Iterator[Templa
             for name in (each for each in given if each not in channel.fields):
                 problem = f"is not known; {suggest(name, channel.fields)}"
                 yield TemplateFault(problem, f"{path}.{name}")
+            if "html" in given:  # A plain part is made from it.
+                given["body"] = None
             for name in (each for each in channel.required_fields if each not in given):
                 yield TemplateFault("is required", f"{path}.{name}")
         elif section and section != channel.may_copy:
@@ -116,7 +139,7 @@ def _section_faults(
 ) -> Iterator[TemplateFault]:
     path = f"locales.{tag}.{home}"
     texts = {}
-    for name, source in sources(section).items():
+    for name, source in compiled.sources_for(channel, section).items():
         if name in channel.required_fields and not source.strip():
             yield TemplateFault("is empty", f"{path}.{name}")
         if problem := channel.field_problem(name):
@@ -127,10 +150,12 @@ def _section_faults(
                 yield hidden
             if name == "url":
                 links.check_scheme(texts[name].fixed)
+            elif (check := texts[name].check) and not texts[name].run:
+                check(texts[name].fixed)
         except TemplateFault as fault:
             yield fault
         except RenderError as error:
-            yield TemplateFault(str(error), f"{path}.{name}")
+            yield TemplateFault(str(error), texts[name].path)
     if problem := excess(channel, assemble(texts, scope=None)):
         longest = max(texts.values(), key=lambda text: len(text.fixed))
         yield TemplateFault(f"before any variable, {problem}", longest.path)

@@ -5,8 +5,11 @@ from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from msgspec.structs import astuple
+
 from agents.channels import Channel, all_channels, get_channel
 from agents.templates import locales
+from agents.templates.context import NO_CONTEXT, Context, find_reads
 from agents.templates.language import Text, compile_text
 from agents.templates.scope import RenderError, Scope
 from agents.templates.sizes import fit
@@ -38,7 +41,7 @@ def sections(translation: Translation) -> Iterator[tuple[Channel, ChannelName, S
 
 def sources(section: Section) -> dict[str, str]:
     """A section's texts by field, with `data.KEY` for the entries of `data`."""
-    fields = {name: getattr(section, name) for name in section.__struct_fields__}
+    fields = dict(zip(section.__struct_encode_fields__, astuple(section), strict=True))
     entries = {f"data.{key}": source for key, source in fields.pop("data", {}).items()}
     return {name: source for name, source in fields.items() if source is not None} | entries
 
@@ -54,6 +57,8 @@ def assemble(texts: Mapping[str, Text], scope: Scope | None) -> Content:
             content.title = value or None
         elif name == "subject":
             content.title = _LINE_BREAKS.sub(" ", value)
+        elif name == "from":
+            content.sender = value or None
         elif name.startswith("data."):
             content.data = content.data or {}
             content.data[name.removeprefix("data.")] = value
@@ -62,9 +67,15 @@ def assemble(texts: Mapping[str, Text], scope: Scope | None) -> Content:
     return content
 
 
+def _as_source(condition: str) -> str:
+    return f"{{% if {condition} %}}true{{% endif %}}"
+
+
 class _Choice(NamedTuple):
     texts: dict[str, Text]
     audience: locales.Audience
+    channel: Channel
+    is_body_derived: bool
 
 
 class CompiledTemplate:
@@ -79,12 +90,22 @@ class CompiledTemplate:
         self.channels = list(dict.fromkeys(name for step in self.steps for name in step.channels))
         """Those of all its steps."""
         self.has_digest = has_digest(template)
-        self._texts: dict[str, Text] = {}
+        shared = {"from": template.sender, "reply_to": template.reply_to}
+        self.shared_sources = {name: each for name, each in shared.items() if each is not None}
+        """Fields that are given once, for every locale's email."""
+        written = [*self.shared_sources.values()]
+        written += (_as_source(step.condition) for step in self.steps if step.condition)
+        self._names = [*self.variables.visible, *self.variables.context_names]
+        self._conditions: dict[str, Text] = {}
+        self._texts: dict[tuple[str, ChannelName, str, bool], Text] = {}
         self._sections: dict[ChannelName, dict[str, tuple[str, ChannelName, Section]]] = {}
         for tag, translation in template.locales.items():
             for channel, home, section in sections(translation):
                 by_locale = self._sections.setdefault(channel.name, {})
                 by_locale[locales.normalise(tag)] = (tag, home, section)
+                written += sources(section).values()
+        self.reads = find_reads(written, self.variables.context_names)
+        self.is_branded = bool(template.brand or template.layout)
         self.channels_with_content = frozenset(self._sections)
         self.uses_unsubscribe_url = b"unsubscribe_url" in document_json(template)
         self._choose = lru_cache(_REMEMBERED_CHOICES)(self._choice)
@@ -103,45 +124,65 @@ class CompiledTemplate:
         locale: str,
         timezone: str,
         default_locale: str,
+        context: Context = NO_CONTEXT,
     ) -> Content:
-        texts, audience = self._choose(channel, locale, default_locale)
+        texts, audience, own, is_body_derived = self._choose(channel, locale, default_locale)
         if self.has_digest:
             variables = self.variables.with_digest_items(variables)
+        if self.reads:
+            variables = {**variables, **context.values(self.reads)}
         scope = Scope(variables, self.variables.optional, audience, timezone)
         content = assemble(texts, scope)
         if not content.body:
-            raise RenderError(f"{texts['body'].path}: is empty with these variables")
+            if not (is_body_derived and content.html and content.title):
+                raise RenderError(f"{texts['body'].path}: is empty with these variables")
+            content.body = content.title  # Its HTML is all pictures.
+        if context.layout and own.takes_layout:
+            context.layout.wrap(
+                content, scope, context, default_locale, is_body_derived=is_body_derived
+            )
         try:
-            return fit(get_channel(channel), content)
+            return fit(own, content)
         except UnicodeEncodeError:
             raise RenderError("a variable is not valid Unicode") from None
 
-    def holds(self, condition: str, variables: Mapping[str, Any]) -> bool:
+    def holds(
+        self, condition: str, variables: Mapping[str, Any], context: Context = NO_CONTEXT
+    ) -> bool:
         """Whether a step's `if` is true. Raises `RenderError`."""
         if self.has_digest:
             variables = self.variables.with_digest_items(variables)
+        variables = {**variables, **context.values(self.reads)}
         scope = Scope(variables, self.variables.optional, locales.audience("en", "en"), "UTC")
         return bool(self.condition(condition).render(scope))
 
     def condition(self, expression: str, path: str = "if") -> Text:
-        source = f"{{% if {expression} %}}true{{% endif %}}"
-        if source not in self._texts:
-            self._texts[source] = compile_text(source, path, "body", self.variables.visible, "en")
-        return self._texts[source]
+        if expression not in self._conditions:
+            source = _as_source(expression)
+            self._conditions[expression] = compile_text(source, path, "body", self._names, "en")
+        return self._conditions[expression]
 
-    def text(self, tag: str, home: ChannelName, name: str, source: str) -> Text:
-        path = f"locales.{tag}.{home}.{name}"
-        if path not in self._texts:
-            language = locales.audience(tag, tag).text
-            self._texts[path] = compile_text(
+    def sources_for(self, channel: Channel, section: Section) -> dict[str, str]:
+        shared = {
+            name: each for name, each in self.shared_sources.items() if name in channel.fields
+        }
+        return shared | sources(section)
+
+    def text(
+        self, tag: str, home: ChannelName, name: str, source: str, *, as_plain: bool = False
+    ) -> Text:
+        if (key := (tag, home, name, as_plain)) not in self._texts:
+            is_shared = source is self.shared_sources.get(name)
+            self._texts[key] = compile_text(
                 source,
-                path,
+                name if is_shared else f"locales.{tag}.{home}.{name}",
                 name,
-                self.variables.visible,
-                language,
+                self._names,
+                locales.audience(tag, tag).text,
                 is_gsm_cheaper=get_channel(home).is_gsm_cheaper,
+                as_plain=as_plain,
             )
-        return self._texts[path]
+        return self._texts[key]
 
     def _choice(self, channel: ChannelName, locale: str, default_locale: str) -> _Choice:
         by_locale = self._sections.get(channel)
@@ -149,5 +190,9 @@ class CompiledTemplate:
             raise RenderError(f"the template has no {channel} content")
         wanted = (locale, self.template.default_locale or "", default_locale, "en")
         tag, home, section = by_locale[locales.choose(by_locale, *wanted)]
-        texts = {name: self.text(tag, home, name, each) for name, each in sources(section).items()}
-        return _Choice(texts, locales.audience(tag, locale))
+        own = get_channel(channel)
+        written = self.sources_for(own, section)
+        texts = {name: self.text(tag, home, name, each) for name, each in written.items()}
+        if is_body_derived := "body" not in texts:
+            texts["body"] = self.text(tag, home, "html", written["html"], as_plain=True)
+        return _Choice(texts, locales.audience(tag, locale), own, is_body_derived)

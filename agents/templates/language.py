@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple, cast
 
 from jinja2 import StrictUndefined, TemplateSyntaxError, UndefinedError, nodes, pass_context
@@ -12,6 +12,7 @@ from jinja2.sandbox import SandboxedEnvironment
 from agents.templates import links
 from agents.templates.filters import FILTERS, TESTS, look_up
 from agents.templates.locales import babel_locale
+from agents.templates.plain_text import Run, as_plain_text, html_to_text
 from agents.templates.rewrite import OPERATIONS, rewrite
 from agents.templates.scope import RenderError, Scope
 from agents.templates.sms import is_gsm
@@ -23,6 +24,12 @@ _PLAIN = (nodes.Output, nodes.TemplateData)
 # The `{#` in `@media(…){#hero{…}}`: a selector and its block follow, and no `#}` of its own.
 _CSS_ID = re.compile(r"\{#(?![\s+-])(?=[^{}]*\{(?!#))(?!(?:(?!\{#).)*?#\})", re.DOTALL)
 _MASKED_CSS_ID = "{\ufdd0"  # A noncharacter, which Unicode sets aside for such uses.
+_CHECKS = {
+    "url": links.check_link,
+    "image": links.check_image,
+    "from": links.check_mailbox,
+    "reply_to": links.check_mailbox,
+}
 _CLEARER = {
     "Missing end of comment tag": "{# opens a comment that no #} closes; as text, write {{ '{#' }}"
 }
@@ -61,8 +68,9 @@ class Text(NamedTuple):
 
     path: str
     fixed: str
-    is_link: bool
-    run: Callable[[Scope], Iterator[str]] | None
+    check: Callable[[str], str] | None
+    """Raises `RenderError` for a result that its field cannot take."""
+    run: Run | None
     """Yields the pieces of the text. None if the field has no tags."""
     prefers_gsm: bool = False
     fault: TemplateFault | None = None
@@ -72,7 +80,7 @@ class Text(NamedTuple):
         scope.prefers_gsm = self.prefers_gsm
         try:
             written = "".join(self.run(scope)).strip() if self.run else self.fixed
-            return links.check_link(written) if self.is_link else written
+            return self.check(written) if self.check else written
         except (RenderError, UndefinedError) as error:
             problem = str(error)
         except TypeError, ValueError, ArithmeticError, RecursionError:
@@ -101,40 +109,48 @@ def compile_text(
     locale: str,
     *,
     is_gsm_cheaper: bool = False,
+    as_plain: bool = False,
+    verbatim: str | None = None,
 ) -> Text:
     """Compile one field, or raise `TemplateFault`.
 
     `path` is `locales.TAG.CHANNEL.NAME`. The field's `name` decides how values are escaped, and
-    `locale` which plural forms it needs.
+    `locale` which plural forms it needs. With `as_plain`, HTML is rendered as plain text.
+    `verbatim` names a variable that is not escaped.
     """
+
+    def build(parser: Callable[[str], nodes.Template]) -> Text:
+        with _faults_in(path):
+            tree = parser(source)
+            check_syntax(tree, variables, locale)
+            fixed, check = _fixed_text(tree), _CHECKS.get(name)
+            if all(isinstance(node, _PLAIN) for node in tree.find_all(nodes.Node)):
+                return Text(path, html_to_text(fixed) if as_plain else fixed, check, run=None)
+            rewritten = rewrite(tree, "body" if as_plain else name, verbatim, placeholders=as_plain)
+            rewritten.set_environment(_SANDBOX)
+            run = cast(Run, _SANDBOX.from_string(rewritten).root_render_func)
+        if as_plain:
+            return Text(path, "", check, as_plain_text(run))
+        # An SMS whose own words need UCS-2 gains nothing from plainer values.
+        prefers_gsm = (
+            is_gsm_cheaper and is_gsm(fixed) and babel_locale(locale).text_direction == "ltr"
+        )
+        return Text(path, fixed, check, run, prefers_gsm)
+
     try:
-        return _compile(parse, source, path, name, variables, locale, is_gsm_cheaper)
+        return build(parse)
     except TemplateFault as fault:
         # A stored template may have a fault in text that was once taken for a comment.
         with suppress(TemplateFault):
-            text = _compile(_SANDBOX.parse, source, path, name, variables, locale, is_gsm_cheaper)
-            return text._replace(fault=fault)
+            return build(_SANDBOX.parse)._replace(fault=fault)
         raise
 
 
-def _compile(
-    parser: Callable[[str], nodes.Template],
-    source: str,
-    path: str,
-    name: str,
-    variables: Collection[str],
-    locale: str,
-    is_gsm_cheaper: bool,
-) -> Text:
+@contextmanager
+def _faults_in(path: str) -> Iterator[None]:
+    """Restate whatever compiling raises as a fault of this field."""
     try:
-        tree = parser(source)
-        check_syntax(tree, variables, locale)
-        fixed = _fixed_text(tree)
-        if all(isinstance(node, _PLAIN) for node in tree.find_all(nodes.Node)):
-            return Text(path, fixed, name == "url", run=None)
-        rewritten = rewrite(tree, name)
-        rewritten.set_environment(_SANDBOX)
-        run = _SANDBOX.from_string(rewritten).root_render_func
+        yield
     except TemplateFault as fault:
         raise TemplateFault(fault.problem, path, fault.line) from None
     except TemplateSyntaxError as error:
@@ -144,11 +160,6 @@ def _compile(
         raise TemplateFault(TOO_DEEP, path) from None
     except (SyntaxError, ValueError) as error:
         raise TemplateFault(f"cannot be compiled: {error.args[0]}", path) from None
-    # An SMS whose own words need UCS-2 gains nothing from plainer values.
-    prefers_gsm = is_gsm_cheaper and is_gsm(fixed) and babel_locale(locale).text_direction == "ltr"
-    return Text(
-        path, fixed, name == "url", cast(Callable[[Scope], Iterator[str]], run), prefers_gsm
-    )
 
 
 def _fixed_text(tree: nodes.Template) -> str:

@@ -1,4 +1,4 @@
-"""Keeps the `url` field safe: a value is the whole link, or is percent-encoded within it."""
+"""Keeps links and addresses safe. A value is the whole link, or is percent-encoded within it."""
 
 import re
 from collections.abc import Iterator
@@ -6,6 +6,7 @@ from urllib.parse import quote
 
 from jinja2 import nodes
 
+from agents.providers.mime import SENDER_RULE, is_sender
 from agents.templates.operations import text
 from agents.templates.scope import RenderError, Scope
 from schemas.templates import TemplateFault
@@ -40,6 +41,18 @@ def check_link(link: str) -> str:
     return link
 
 
+def check_image(link: str) -> str:
+    if link and not link.lower().startswith(("https://", "http://")):
+        raise RenderError("must start with https:// or http://")
+    return check_link(link)
+
+
+def check_mailbox(written: str) -> str:
+    if written and not is_sender(written):
+        raise RenderError(SENDER_RULE)
+    return written
+
+
 def whole_links(tree: nodes.Template) -> list[nodes.Node]:
     """The expressions that are the whole link. Refuses a url whose structure a value could set."""
     if joined := tree.find(nodes.Concat):
@@ -69,8 +82,16 @@ def _leading_expressions(body: list[nodes.Node], alone: bool) -> Iterator[nodes.
     if isinstance(leader, nodes.If):
         for branch in (leader.body, *(each.body for each in leader.elif_), leader.else_):
             yield from _leading_expressions(branch, alone)
-    elif alone and isinstance(leader, nodes.Expr):
+    elif (alone and isinstance(leader, nodes.Expr)) or _is_brands_site(parts):
         yield leader
     else:
         problem = "a url must start with fixed text, or be one variable and nothing else"
         raise TemplateFault(problem, line=leader.lineno)
+
+
+def _is_brands_site(parts: list[nodes.Node]) -> bool:
+    """As in `{{ brand.site }}/orders`, where the slash keeps any later value out of the host."""
+    match parts:
+        case [nodes.Getattr(node=nodes.Name(name="brand")), nodes.TemplateData(data=rest), *_]:
+            return rest.startswith("/")
+    return False

@@ -1,6 +1,6 @@
 """Chooses which of a template's locales a user gets, and the locale that formats values."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
@@ -8,6 +8,9 @@ from typing import NamedTuple
 from babel import Locale, UnknownLocaleError, localedata
 from babel.core import get_global, parse_locale
 
+from schemas.templates import TemplateFault
+
+UNKNOWN_LOCALE = "is not a known locale, such as en, pt-BR or zh-Hant"
 # The length that BCP 47 asks every implementation to allow.
 _MAX_TAG_LENGTH = 35
 # CLDR gives no likely country for these groups of countries.
@@ -41,6 +44,19 @@ def is_known(tag: str) -> bool:
         and (not territory or territory in names.territories)
         and (not script or script in names.scripts)
     )
+
+
+def tag_faults(tags: Iterable[str], default: str | None) -> dict[str, TemplateFault]:
+    """By field, what is wrong with a document's locales and its `default_locale`."""
+    problems, seen = {}, dict[str, str]()
+    for tag in tags:
+        if (earlier := seen.setdefault(normalise(tag), tag)) != tag:
+            problems[f"locales.{tag}"] = f"is the same locale as {earlier}"
+        elif not is_known(tag):
+            problems[f"locales.{tag}"] = UNKNOWN_LOCALE
+    if default and normalise(default) not in seen:
+        problems["default_locale"] = "is not one of its locales"
+    return {field: TemplateFault(problem, field) for field, problem in problems.items()}
 
 
 @lru_cache(maxsize=1024)

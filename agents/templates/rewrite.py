@@ -6,7 +6,7 @@ from typing import Any, cast
 from jinja2 import nodes
 from jinja2.visitor import NodeTransformer
 
-from agents.templates import links, operations, plurals
+from agents.templates import links, operations, plain_text, plurals
 from agents.templates.filters import FORMATS
 from agents.templates.line_breaks import multiline_values
 from agents.templates.scope import CHARACTERS_PER_STEP
@@ -26,6 +26,7 @@ OPERATIONS: tuple[Operation, ...] = (
     operations.count_size,
     links.link_part,
     links.whole_link,
+    plain_text.placeholder,
     plurals.plural,
 )
 """Installed as filters, under names that `syntax` does not let a template use."""
@@ -34,13 +35,19 @@ OPERATIONS: tuple[Operation, ...] = (
 _PRINTERS: dict[str, Operation] = {
     "html": operations.html_text,
     "url": links.link_part,
+    "image": links.link_part,
     "data": operations.text,  # The app reads it, so it is passed on exactly.
 }
 _PLAIN_PRINTERS = (operations.inline_text, operations.multiline_text)
 
 
-def rewrite(tree: nodes.Template, field: str) -> nodes.Template:
-    """`field` is a name such as `body`, `html` or `data.KEY`, and decides how values print."""
+def rewrite(
+    tree: nodes.Template, field: str, verbatim: str | None = None, *, placeholders: bool = False
+) -> nodes.Template:
+    """`field` is a name such as `body`, `html` or `data.KEY`, and decides how values print.
+
+    The variable named `verbatim` is text that is already rendered, and is printed as it is.
+    """
     printer = _PRINTERS.get(field.partition(".")[0], operations.inline_text)
     own: dict[int, Operation] = {}
     if printer is links.link_part:
@@ -48,16 +55,22 @@ def rewrite(tree: nodes.Template, field: str) -> nodes.Template:
     elif printer is operations.inline_text:
         multiline = multiline_values(tree, allow_own_line=field == "body")
         own = dict.fromkeys(multiline, operations.multiline_text)
-    body = _Rewriter(printer, own).visit(tree).body
+    own |= {
+        id(each): operations.text for each in tree.find_all(nodes.Name) if each.name == verbatim
+    }
+    body = _Rewriter(printer, own, placeholders).visit(tree).body
     # In an inner scope, `set` makes a plain local and exports nothing to the context.
     return nodes.Template([nodes.Scope(body)]).set_lineno(1)  # type: ignore[return-value]
 
 
 class _Rewriter(NodeTransformer):
-    def __init__(self, printer: Operation, own_printers: dict[int, Operation]) -> None:
+    def __init__(
+        self, printer: Operation, own_printers: dict[int, Operation], placeholders: bool
+    ) -> None:
         """`own_printers` holds the exceptions to `printer`, by the `id` of an expression."""
         self._printer = printer
         self._own_printers = own_printers
+        self._placeholders = placeholders
 
     def visit(self, node: nodes.Node, *args: Any, **kwargs: Any) -> Any:
         match node:
@@ -78,7 +91,11 @@ class _Rewriter(NodeTransformer):
         is_trusted = last_filter in FORMATS or isinstance(part, nodes.Const)
         if is_encoded or (is_trusted and printer in _PLAIN_PRINTERS):
             printer = operations.text
-        return _apply(printer, self.visit(part))
+        printed = _apply(printer, self.visit(part))
+        if not self._placeholders:
+            return printed
+        is_block = printer is operations.text and isinstance(part, nodes.Name)
+        return _apply(plain_text.placeholder, printed, nodes.Const(is_block))
 
     def _form(self, form: nodes.Expr) -> nodes.Expr:
         between_marks: list[list[nodes.Expr]] = [[]]

@@ -30,7 +30,11 @@ class RenderError(BelfryError):
 class Scope:
     """The state of one rendering. It replaces Jinja2's `Context`, which is slow to build."""
 
-    __slots__ = ("_optional", "_steps", "_variables", "audience", "prefers_gsm", "timezone")
+    __slots__ = (
+        "_optional", "_steps", "_variables", "audience", "placeholders", "prefers_gsm", "timezone",
+    )  # fmt: skip
+    placeholders: dict[str, str]
+    """By value. Set only while `plain_text.py` renders."""
 
     def __init__(
         self,

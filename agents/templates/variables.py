@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from agents.templates.context import CONTEXT_NAMES
 from agents.templates.scope import ABSENT, is_empty
 from schemas.errors import Invalid
 from schemas.templates import Template, has_digest
@@ -33,6 +34,8 @@ class Variables:
             {"digest": "object"} if has_digest(template) else {}
         )
         self.visible: dict[str, str] = {**supplied, **declared}
+        self.context_names = [name for name in CONTEXT_NAMES if name not in declared]
+        """A template's own variable called `user` or `brand` takes the place of Belfry's."""
         self.optional = frozenset(name for name, kind in self.visible.items() if kind[-1] == "?")
 
     def check(self, values: Mapping[str, Any]) -> None:

@@ -1,46 +1,99 @@
-"""One TOML file is one template, named by its id."""
+"""One TOML file is one document, named by its id.
 
+A folder holds templates, and its `layouts/`, `brands/` and `categories/` hold the other kinds.
+"""
+
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
+from typing import Any, NamedTuple
 
-from agents.templates import CompiledTemplate, compile_template
+from agents.documents import KINDS, TEMPLATE, Document, Kind, check_references
+from agents.templates import CompiledTemplate
 from app.templates.lines import Lines
 from app.toml import NotToml, parse_toml
 from schemas.errors import BelfryError, Invalid
-from schemas.templates import MAX_TEMPLATE_BYTES, TemplateFault, parse_template
+from schemas.templates import MAX_TEMPLATE_BYTES, TemplateFault
 
 # Leaves room for comments and indentation around the largest template.
 _MAX_FILE_BYTES = 2 * MAX_TEMPLATE_BYTES
 
+Ids = Mapping[Kind[Any], Collection[str]]
+
+
+class Folder(NamedTuple):
+    documents: dict[Path, Document]
+    """In the order to publish them in."""
+    faults: dict[Path, str]
+    """One `file:line: message` for each of a file's faults."""
+
+
+def read_folder(
+    path: Path, published: Ids | None = None, providers: Collection[str] | None = None
+) -> Folder:
+    """A document may name those in the folder and those `published`. With None, it may name any."""
+    folder, known = Folder({}, {}), {kind: set((published or {}).get(kind, ())) for kind in KINDS}
+
+    def check(document: Document) -> None:
+        if published is not None:
+            check_references(document, known, providers)
+
+    for kind in KINDS:
+        try:
+            files = document_files(path, kind)
+        except BelfryError as error:
+            folder.faults[path] = str(error)
+            break
+        ids = set()
+        for file in files:
+            if (document_id := kind.normalise(file.stem)) in ids:
+                folder.faults[file] = f"{file}:1: another file has the id {document_id}"
+                continue
+            ids.add(document_id)
+            try:
+                folder.documents[file] = read_file(file, kind, check)
+                known[kind].add(document_id)
+            except BelfryError as error:
+                folder.faults[file] = str(error)
+    return folder
+
+
+def load_documents(path: Path, published: Ids | None = None) -> list[Document]:
+    """All of a folder's documents, or an error that lists every fault."""
+    documents, faults = read_folder(path, published)
+    if faults:
+        raise BelfryError("\n".join(faults.values()))
+    return list(documents.values())
+
 
 def load_directory(path: Path) -> dict[str, CompiledTemplate]:
-    """Every template by id, or an error with one `file:line: message` for each fault."""
-    templates: dict[str, CompiledTemplate] = {}
-    faults = []
-    for file in template_files(path):
-        if file.stem in templates:
-            faults.append(f"{file}:1: another file has the id {file.stem}")
-        try:
-            templates[file.stem] = load_file(file)
-        except BelfryError as error:
-            faults.append(str(error))
-    if faults:
-        raise BelfryError("\n".join(faults))
-    return templates
+    """Every template by id, or an error that lists every fault."""
+    templates = (each for each in load_documents(path) if each.kind is TEMPLATE)
+    return {each.id: CompiledTemplate(each.id, each.definition) for each in templates}
 
 
-def template_files(directory: Path) -> list[Path]:
+def document_files(folder: Path, kind: Kind[Any] = TEMPLATE) -> list[Path]:
+    directory = folder if kind is TEMPLATE else folder / kind.plural
     try:
-        entries = sorted(directory.iterdir())
+        entries = sorted(directory.iterdir()) if kind is TEMPLATE or directory.is_dir() else []
     except OSError as error:
-        raise BelfryError(f"Cannot read templates from {directory}: {error.strerror}") from None
+        raise BelfryError(f"Cannot read {kind.plural} from {directory}: {error.strerror}") from None
     # Editors keep their locks and backups in hidden files.
     return [each for each in entries if each.suffix.lower() == ".toml" and each.name[0] != "."]
 
 
 def load_file(path: Path) -> CompiledTemplate:
+    return CompiledTemplate(path.stem, read_file(path, TEMPLATE).definition)
+
+
+def read_file(
+    path: Path, kind: Kind[Any], check: Callable[[Document], None] | None = None
+) -> Document:
     source = _read(path)
     try:
-        return compile_template(path.stem, parse_template(parse_toml(source)))
+        document = kind.read(path.stem, parse_toml(source))
+        if check:
+            check(document)
+        return document
     except TemplateFault as first:
         lines = Lines(source)
         found = [(lines.find(each.field, each.line), str(each)) for each in (first, *first.others)]

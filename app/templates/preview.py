@@ -7,11 +7,16 @@ from typing import Any
 from zoneinfo import available_timezones
 
 from agents.channels import Channel, all_channels, get_channel
+from agents.controls import Controls
+from agents.documents import BRAND, LAYOUT
+from agents.routing import branding
 from agents.templates import CompiledTemplate, built_in_templates
+from agents.templates.context import NO_CONTEXT, Context
 from agents.templates.locales import is_known
-from app.templates.files import load_file, template_files
-from app.templates.samples import sample_variables
+from app.templates.files import document_files, load_file, read_file
+from app.templates.samples import sample_user, sample_variables
 from schemas.content import ChannelName, Content
+from schemas.deliveries import NotificationMeta
 from schemas.errors import BelfryError, Invalid
 from schemas.templates import suggest
 from schemas.wire import parse_json
@@ -21,12 +26,34 @@ def find_template(path: Path, template_id: str | None) -> CompiledTemplate:
     if not path.is_dir():
         built_in = None if path.exists() else built_in_templates().get(str(path))
         return built_in or load_file(path)
-    files = {file.stem: file for file in template_files(path)}
+    files = {file.stem: file for file in document_files(path)}
     if not files:
         raise BelfryError(f"{path} holds no .toml files")
     if template_id not in files:
         raise BelfryError(f"Name a template in {path}; {suggest(template_id or '', files)}")
     return load_file(files[template_id])
+
+
+def find_context(path: Path, compiled: CompiledTemplate, brand_id: str | None) -> Context:
+    """The brand and the layout from the template's folder, and a made-up user."""
+    controls = Controls()
+    if brand_id or compiled.is_branded:
+        for kind in (LAYOUT, BRAND):
+            for file in document_files(path if path.is_dir() else path.parent, kind):
+                for key, value in read_file(file, kind).records():
+                    controls.apply(key.encode(), value)
+    return sample_context(controls, compiled, brand_id)
+
+
+def sample_context(
+    controls: Controls, compiled: CompiledTemplate, brand_id: str | None = None
+) -> Context:
+    """Raises `Invalid` if its brand or its layout does not exist."""
+    about = NotificationMeta("", "", 0)
+    branding.pin(controls, about, compiled, brand_id)
+    context = branding.context_for(controls, about)
+    in_layout = context.layout.reads.get("user", ()) if context.layout else ()
+    return context._replace(user={key: f"[{key}]" for key in in_layout} | sample_user(compiled))
 
 
 def read_variables(compiled: CompiledTemplate, pairs: Iterable[str]) -> dict[str, Any]:
@@ -51,6 +78,7 @@ def preview_text(
     locale: str,
     timezone: str,
     only: ChannelName | None,
+    context: Context = NO_CONTEXT,
 ) -> str:
     if not is_known(locale):
         raise Invalid("is not a known locale, such as en or pt-BR", "--locale")
@@ -58,7 +86,9 @@ def preview_text(
         raise Invalid("is not a known time zone, such as Europe/Paris", "--timezone")
     channels = [get_channel(only)] if only else channels_of(compiled)
     return "\n\n".join(
-        _describe(channel, compiled.render(channel.name, variables, locale, timezone, "en"))
+        _describe(
+            channel, compiled.render(channel.name, variables, locale, timezone, "en", context)
+        )
         for channel in channels
     )
 
@@ -72,10 +102,13 @@ def _describe(channel: Channel, content: Content) -> str:
     size = channel.describe_size(content)
     heading = f"{channel.name} ({size})" if size else channel.name
     fields = {
+        "from": content.sender,
+        "reply_to": content.reply_to,
         "subject" if "subject" in channel.fields else "title": content.title,
         "body": content.body,
         "html": content.html,
         "url": content.url,
+        "image": content.image,
     } | {f"data.{key}": value for key, value in (content.data or {}).items()}
     rows = [
         f"  {name}: {indent(value, '    ').lstrip()}"

@@ -5,7 +5,7 @@ from typing import Any
 from jinja2 import nodes
 
 from agents.templates import CompiledTemplate
-from agents.templates.compiled import sections, sources
+from agents.templates.compiled import sections
 from agents.templates.language import parse
 
 _NUMBER = 3
@@ -37,16 +37,15 @@ class _Shape:
             return [self.each().sample(f"{name} {number}") for number in range(1, _NUMBER + 1)]
         if self.example is not None:
             return str(self.example) if kind else self.example
-        return f"https://example.com/{name}" if name.endswith(("url", "link")) else f"[{name}]"
+        if name.endswith(("email", "reply_to")):
+            return f"{name}@example.com"
+        is_link = name.endswith(("url", "link", "image", "logo", "avatar", "photo"))
+        return f"https://example.com/{name}" if is_link else f"[{name}]"
 
 
 def sample_variables(compiled: CompiledTemplate, given: dict[str, Any]) -> dict[str, Any]:
     """The given variables, and a sample for each of the others."""
-    root = _Shape()
-    for translation in compiled.template.locales.values():
-        for _, _, section in sections(translation):
-            for source in sources(section).values():
-                _study(parse(source), root, {})
+    root = _shape_of(compiled)
     kinds = {name: kind.removesuffix("?") for name, kind in compiled.variables.visible.items()}
     values = {name: root.key(name).sample(name, kind) for name, kind in kinds.items()}
     if compiled.has_digest:
@@ -55,6 +54,21 @@ def sample_variables(compiled: CompiledTemplate, given: dict[str, Any]) -> dict[
         items = [(item if isinstance(item, dict) else {}) | newest for item in held]
         values["digest"] = {"count": _NUMBER, "items": items or [newest] * _NUMBER}
     return values | given
+
+
+def sample_user(compiled: CompiledTemplate) -> dict[str, Any]:
+    """A profile with each key that the template reads."""
+    sample: dict[str, Any] = _shape_of(compiled).key("user").sample("user", "object")
+    return sample
+
+
+def _shape_of(compiled: CompiledTemplate) -> _Shape:
+    root = _Shape()
+    for translation in compiled.template.locales.values():
+        for channel, _, section in sections(translation):
+            for source in compiled.sources_for(channel, section).values():
+                _study(parse(source), root, {})
+    return root
 
 
 def _study(node: nodes.Node, root: _Shape, local: dict[str, _Shape]) -> _Shape:

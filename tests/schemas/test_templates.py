@@ -44,7 +44,6 @@ def test_the_version_follows_the_content_and_not_its_spelling():
         ({"ttl": 300}, "ttl: 300 is not a duration"),
         ({"digest": "9999d"}, "digest: is over the limit of 365d"),
         ({"variables": {"code": "strng"}}, "variables.code: 'strng' is not known; did you mean"),
-        ({"locales": {"en": {"sms": {}}}}, "locales.en.sms.body: is required"),
         ({"locales": {"en": {"sms": "Hi"}}}, "locales.en.sms: expected `object`"),
         ({"locales": {"en": {"sms": {"boddy": "Hi"}}}}, "sms.boddy: is not known; did you mean"),
         ({"locales": {"en": {"ttl": "5m"}}}, "locales.en.ttl: belongs at the top"),

@@ -5,6 +5,7 @@ from click.testing import CliRunner
 
 from app.cli.main import main
 from app.templates import load_directory
+from app.templates.files import load_documents
 from schemas.templates import parse_template
 from tests.support.fake_api import fake_api
 from tests.support.templates import OTP_TOML
@@ -108,3 +109,24 @@ def test_push_says_where_it_stopped(directory):
     with fake_api(503, b'{"detail": "not ready"}') as server:
         result = run("push", directory, BELFRY_URL=server.url)
     assert f"Stopped at orders. {server.url} answered 503: not ready" in result.stderr
+
+
+def test_a_folder_holds_the_other_kinds_and_they_are_pushed_first(directory):
+    files = {
+        "layouts/main": 'locales.en.html = "<h1>{{ brand.name }}</h1>{{ content }}"',
+        "brands/acme": 'variables.name = "Acme"\nlayout = "mian"',
+        "categories/offers": "\n\ndefault = 0",
+    }
+    for name, source in files.items():
+        (directory / name).parent.mkdir()
+        (directory / f"{name}.toml").write_text(source)
+    assert run("check", directory).stderr.replace(f"{directory}/", "").splitlines() == [
+        "categories/offers.toml:3: default: expected `bool`, got `int`",
+        "brands/acme.toml:2: layout: there is no layout 'mian'; did you mean main?",
+    ]
+    (directory / "categories/offers.toml").write_text("default = false")
+    (directory / "brands/acme.toml").write_text(files["brands/acme"].replace("mian", "main"))
+    assert "2 templates, 1 brand, 1 layout, 1 category." in run("check", directory).output
+    assert "<h1>Acme</h1><p>Your" in run("preview", directory, "otp", "--brand", "acme").output
+    labels = [each.label for each in load_documents(directory)]
+    assert labels == ["categories/offers", "layouts/main", "brands/acme", "orders", "otp"]
