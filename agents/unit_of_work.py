@@ -22,6 +22,7 @@ from schemas.settings import Settings
 from schemas.status import Status, StatusEvent, Why
 from schemas.times import as_datetime
 from schemas.topics import ADDRESS_CHANGES, DEAD_LETTERS, NOTIFICATION_STATUS, Topic
+from tables.attachments import ATTACHMENTS
 from tables.audiences import MEMBERSHIPS
 from tables.campaigns import WHOLE
 from tables.inbox import INBOXES, ROWS
@@ -34,7 +35,7 @@ from tables.table import Table
 from tables.users import USERS, User
 
 _MAX_DETAIL = 300
-BULK_TABLES: Sequence[Table[Any]] = (INBOXES, ROWS, FREQUENCY_COUNTERS, MEMBERSHIPS)
+BULK_TABLES: Sequence[Table[Any]] = (INBOXES, ROWS, FREQUENCY_COUNTERS, MEMBERSHIPS, ATTACHMENTS)
 """They grow with the number of users, and no OTP needs them, so urgent agents start without."""
 
 
@@ -203,5 +204,6 @@ class UnitOfWork:
             as_datetime(due_ms) if status == "deferred" and due_ms > self.now_ms else None,
             detail and detail[:_MAX_DETAIL],
         )
+        event.brand = about.brand
         self.events.append(event)
         return event

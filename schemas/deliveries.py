@@ -4,6 +4,7 @@ from typing import Literal
 
 from msgspec import field
 
+from schemas.attachments import StoredFile
 from schemas.content import ChannelName, Content, Platform, Priority
 from schemas.limits import Limit
 from schemas.status import Status, Why
@@ -62,6 +63,8 @@ class RenderArgs(Part):
     locale: str
     zone: str
     default_locale: str
+    user: str = ""
+    """JSON: the part of the profile that its text reads."""
 
 
 class GroupDigest(Part):
@@ -143,6 +146,10 @@ class Delivery(Stored):
     segments: int | None = None
     price: float | None = None
     """With `segments`, for its latest attempt."""
+    sender: str | None = None
+    """Its brand's, in place of the provider's own."""
+    reply_to: str | None = None
+    attachments: tuple[StoredFile, ...] = ()
 
 
 Outcome = Literal[

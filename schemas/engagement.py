@@ -32,6 +32,8 @@ class Engagement(Struct, gc=False, omit_defaults=True):
     data: dict[str, Any] | None = None
     target_audience: Id | None = None
     """Each member gets the event as their own. The actor is left out."""
+    brand: Id | None = None
+    """A group has the brand of the event that began it."""
 
 
 class EngagementDecoder:
@@ -166,6 +168,7 @@ class Aggregated(Struct, gc=False):
     """By id, the `data` of the latest event of each of `actors` who has any."""
     news_by: list[str] = field(default_factory=list)
     """The latest few of the people who have added something since the group's last output."""
+    brand: Id | UnsetType = UNSET
 
 
 class Window(Struct):

@@ -1,14 +1,17 @@
 """A request to notify one user, or an audience."""
 
 import re
+from contextlib import suppress
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
-from msgspec import Meta, Struct, field, json
+from msgspec import Meta, Raw, Struct, field, json
+from msgspec.structs import replace
 
 from schemas.addresses import clean_email, clean_locale, clean_phone, clean_zone, fingerprint
+from schemas.attachments import MAX_ATTACHMENTS, Attachment, clean_attachments
 from schemas.content import ChannelName, Priority
-from schemas.errors import Invalid
+from schemas.errors import Invalid, TooLarge
 from schemas.ids import key_for
 from schemas.inputs import InputDecoder
 from schemas.times import Time, check_recent
@@ -16,9 +19,13 @@ from schemas.topics import NOTIFICATIONS_MARKETING, NOTIFICATIONS_TRANSACTIONAL,
 from schemas.wire import Id, check_nesting, parse_json
 
 MAX_REQUEST_BYTES = 128 * 1024
+"""Not counting attachments."""
+MAX_RECORD_BYTES = 960 * 1024
+"""With attachments, on Kafka, whose own limit is 1 MB. HTTP takes more."""
 MAX_TTL_SECONDS = 366 * 24 * 60 * 60
 MAX_EXCEPT = 10_000
 
+_ATTACHMENTS = re.compile(rb'attach?ments?\\*"\s*:\s*[\[{]', re.IGNORECASE)
 _ADDRESS_ID = re.compile(r"to-([0-9a-f]{32})")
 
 
@@ -53,13 +60,16 @@ class Request(Struct, gc=False, omit_defaults=True, rename="camel"):
     """The members of `audience` to leave out."""
     local_time: bool = False
     """Then `scheduleAt` has no zone, and is read in each user's."""
+    brand: Id | None = None
+    """In place of the template's."""
+    attachments: Annotated[list[Attachment], Meta(max_length=MAX_ATTACHMENTS)] | None = None
 
 
 # Other systems' words for it. Ignoring one would send the message at once.
 SYNONYMS = dict.fromkeys(("scheduledAt", "scheduledFor", "sendAt", "deliverAt"), "scheduleAt")
 
-_decoder = InputDecoder(Request, MAX_REQUEST_BYTES, SYNONYMS)
-_strict_decoder = InputDecoder(Request, MAX_REQUEST_BYTES, SYNONYMS, refuse_unknown=True)
+_decoder = InputDecoder(Request, MAX_RECORD_BYTES, SYNONYMS)
+_strict_decoder = InputDecoder(Request, 8 << 20, SYNONYMS, refuse_unknown=True)
 
 
 def decode_request(raw: bytes, *, refuse_unknown: bool = False) -> Request:
@@ -69,8 +79,19 @@ def decode_request(raw: bytes, *, refuse_unknown: bool = False) -> Request:
 
 def decode_requests(raws: list[bytes], decoder: InputDecoder[Request] = _decoder) -> list[Request]:
     """The one check of a request's form, whether it comes by Kafka, by HTTP or in a file."""
+    if max(map(len, raws), default=0) > MAX_REQUEST_BYTES:
+        for raw in raws:
+            _check_size(0 if _ATTACHMENTS.search(raw) else len(raw))
     requests = decoder.plain(decoder.decode_all(raws))
     for request, raw in zip(requests, raws, strict=True):
+        if len(raw) > MAX_REQUEST_BYTES:
+            _check_size(
+                len(json.encode(replace(request, attachments=None)))
+                if request.attachments
+                else len(raw)
+            )
+        if request.attachments:
+            clean_attachments(request.attachments)
         if request.audience or request.except_:
             _address_to_audience(request)
         if request.local_time and not (
@@ -85,6 +106,20 @@ def decode_requests(raws: list[bytes], decoder: InputDecoder[Request] = _decoder
             raise Invalid("is required", "userId")
         check_nesting(request.variables, "variables", raw)
     return requests
+
+
+def has_attachments(raw: bytes) -> bool:
+    """Whether a request may have them, even an invalid one. A variable of that name is none."""
+    if not _ATTACHMENTS.search(raw):
+        return False
+    with suppress(Invalid):
+        raw = json.encode(parse_json(raw, dict[str, Raw]) | {"variables": None})
+    return bool(_ATTACHMENTS.search(raw))
+
+
+def _check_size(size: int) -> None:
+    if size > MAX_REQUEST_BYTES:
+        raise TooLarge(f"{size:,} bytes is over the limit of {MAX_REQUEST_BYTES:,}")
 
 
 def salvage(raw: bytes) -> tuple[Request, bytes]:
@@ -150,6 +185,8 @@ def _address_to_audience(request: Request) -> None:
     """The id stands in for a user's, to choose the partition that admits the request."""
     if not request.audience:
         raise Invalid("goes only with audience", "except")
+    if request.attachments:  # Each member would need a copy.
+        raise Invalid("cannot go to an audience; link to the file instead", "attachments")
     stand_in = f"audience-{key_for(request.audience).hex()}"
     if request.to or request.user_id not in ("", stand_in):
         raise Invalid("takes the place of userId and to; give only one", "audience")

@@ -26,10 +26,10 @@ Why = Literal[
     # deferred
     "scheduled", "quiet_hours", "legal_hours", "digest", "paused", "campaign_rate",
     "provider_unavailable", "provider_error", "throttled", "bad_credentials", "in_doubt",
-    "template_unreadable", "no_public_url", "inbox_restoring", "next_step",
+    "template_unreadable", "no_public_url", "inbox_restoring", "next_step", "attachments_waiting",
     # rejected
     "invalid_request", "unknown_template", "invalid_variables", "wrong_priority", "unknown_user",
-    "idempotency_conflict", "over_quota", "template_not_allowed",
+    "idempotency_conflict", "over_quota", "template_not_allowed", "unknown_brand",
     # suppressed
     "channel_opt_out", "category_opt_out", "marketing_opt_out", "frequency_cap", "silent_limit",
     "no_address", "address_suppressed", "address_changed", "digested", "superseded",
@@ -39,7 +39,7 @@ Why = Literal[
     "empty_audience",
     # failed, bounced, expired
     "no_provider", "render_failed", "refused_by_provider", "deadline_passed", "attempts_spent",
-    "internal_error", "dead_address", "ttl_passed",
+    "internal_error", "dead_address", "ttl_passed", "attachment_expired",
     # cancelled
     "cancelled_by_caller", "cancelled_by_operator", "fell_back", "withdrawn", "erased",
 ]  # fmt: skip
@@ -83,6 +83,7 @@ class StatusEvent(Struct, gc=False, rename="camel"):
     """With `sent`, how many an SMS is billed as."""
     price: float | None = None
     """With `sent`, from the provider's `prices`, times the segments."""
+    brand: str | None = None
 
 
 class ChannelStatus(Struct, rename="camel"):

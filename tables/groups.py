@@ -89,6 +89,7 @@ class Group(Stored):
     """All of its latest news reached Kafka too long ago to be worth an alert."""
     people_have_data: bool = False
     """Whether it is worth looking among its people when it has no `data` of its own."""
+    brand: str | None = None
 
 
 class Deletion(Stored):

@@ -7,6 +7,7 @@ from typing import Literal
 from msgspec import field
 from xxhash import xxh3_64_digest, xxh3_64_hexdigest
 
+from schemas.attachments import StoredFile
 from schemas.content import ChannelName, Priority
 from schemas.deliveries import Delivery, GroupDigest, NotificationMeta, StartMark
 from schemas.ids import ID_LENGTH, hash_in_key, id_key
@@ -104,6 +105,7 @@ class PendingNotification(Stored):
     """In a campaign, the one that its totals count it under."""
     answers: Answers | None = None
     """Set once it has been fanned out."""
+    attachments: tuple[StoredFile, ...] = ()
 
 
 class Digest(Stored):

@@ -224,6 +224,8 @@ class Aggregate(Agent[Engagement]):
                 output.reason = reason if output.params.count else Reason.WITHDRAWN
             if group.late:
                 output.late = True
+            if group.brand:
+                output.brand = group.brand
             batch.send(AGGREGATED_NOTIFICATIONS, group.target_user_id, output)
             reasons.append(reason)
             return output

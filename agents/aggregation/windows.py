@@ -50,6 +50,7 @@ def new_group(event: Engagement, version: int, policy: Policy, now_ms: int) -> G
         version,
         {},
         [],
+        brand=event.brand,
     )
 
 

@@ -63,6 +63,9 @@ class Channel(ABC):
     fields: Sequence[str] = ("body", "title", "url", "data")
     """The fields of `schemas.templates.Section` that it takes."""
     required_fields: Sequence[str] = ("body",)
+    takes_layout = takes_attachments = False
+    sender_is_portable = False
+    """Whether one provider can send from another's sender, as it cannot from another's number."""
     may_copy: ChannelName | None = None
     """A template may name this channel in place of a section, to use the same text."""
     max_size: int

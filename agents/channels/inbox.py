@@ -7,6 +7,7 @@ from tables.users import User
 class InboxChannel(Channel):
     name, letter, position = "inbox", "i", 4
     needs_provider = False
+    fields = (*Channel.fields, "image")
     max_size = 16 * 1024
     may_shorten = True
     is_in_app = True

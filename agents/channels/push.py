@@ -14,6 +14,7 @@ _RESERVED_KEY = re.compile(r"data\.(aps|from|message_type|google\..*|gcm\..*)")
 class PushChannel(Channel):
     name, letter, position = "push", "p", 1
     collapses = True
+    fields = (*Channel.fields, "image")
     may_copy = "inbox"
     # APNs and FCM take 4,096 bytes. The rest is for the token, the ids and the badge.
     max_size = 4096 - 700
@@ -24,7 +25,8 @@ class PushChannel(Channel):
 
     def destinations(self, user: User) -> list[Destination]:
         return [
-            Destination(d.token, "", d.platform, d.owner) for d in devices.distinct(user.devices)
+            Destination(d.token, "", d.platform, d.owner, (), d.provider)
+            for d in devices.distinct(user.devices)
         ]
 
     def holds(self, user: User, address: str) -> bool:

@@ -3,6 +3,7 @@
 import msgspec
 
 from agents.channels import queue_of
+from agents.delivery import attachments
 from agents.unit_of_work import UnitOfWork
 from schemas.content import ChannelName
 from schemas.dead_letters import MAX_PAYLOAD_BYTES, DeadLetter, Failure
@@ -11,6 +12,7 @@ from schemas.requests import Request, request_topic
 from schemas.status import Why
 from schemas.times import rfc3339
 from schemas.topics import DEAD_LETTERS, Topic
+from tables.attachments import ATTACHMENTS
 from tables.notifications import PendingNotification
 
 
@@ -32,7 +34,10 @@ def for_request(
 ) -> None:
     """Write a request's dead letter. Its replay is routed to these channels, or to all."""
     about, payload = pending.about, None
-    if uow.controls.may_keep_variables(request.template_id, about.template_version):
+    if request.attachments and uow.batch.has(ATTACHMENTS):  # It was never admitted.
+        attachments.store(uow, pending, request)
+    may_keep = uow.controls.may_keep_variables(request.template_id, about.template_version)
+    if may_keep and not request.attachments:
         again = msgspec.structs.replace(request, channels=channels or request.channels)
         payload = msgspec.structs.replace(pending, request=msgspec.json.encode(again))
     letter = build(uow, about, request_topic(about.priority or "transactional"), why, payload)

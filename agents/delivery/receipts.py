@@ -156,13 +156,15 @@ class Receipts(DeliveryAgent[Receipt | StartMark]):
         since_ms = min(receipt.dead_since_ms or uow.now_ms, uow.now_ms)
         delivery.rejections += (Rejection(receipt.provider, kind, since_ms),)
         providers = self.dependencies.provider_router.names_for(delivery)
-        match token_rules.verdict(providers, delivery.rejections):
+        match token_rules.verdict(providers, delivery.rejections, delivery.providers):
             case "try_next":
                 delivery.attempts -= 1
                 lifecycle.defer(uow, delivery, uow.now_ms, None, event="retry")
             case "retry":
                 delivery.attempts -= 1
                 self._retry(uow, delivery, "bad_credentials", None)
+            case "other_brand":  # The token stays, as it may belong to that brand's app.
+                lifecycle.end(uow, delivery, "suppressed", "no_address", receipt.code)
             case "fail":
                 lifecycle.dead_letter(uow, delivery, "failed", "refused_by_provider")
             case "drop_token" if receipt.outcome == "opted_out":

@@ -9,7 +9,7 @@ import msgspec
 from agents.channels import queue_of
 from agents.controls import TemplateUnreadable
 from agents.delivery import states
-from agents.routing import dispatch
+from agents.routing import branding, dispatch
 from agents.routing.agent import Router
 from agents.routing.notification import store
 from agents.runtime.agent import EVERYWHERE, Agent
@@ -113,9 +113,10 @@ def _route_again(uow: UnitOfWork, pending: PendingNotification) -> None:
     if uow.batch.get(MARKS, id_key(about.id)):  # Its caller has cancelled it.
         return
     if about.template_version:  # It was admitted.
-        with suppress(TemplateUnreadable):
+        with suppress(TemplateUnreadable, Invalid):
             current = uow.controls.template(about.template_id or "")
             if current and current.template.priority == about.priority:
+                branding.pin(uow.controls, about, current, about.brand)
                 about.template_version = current.version
     pending.stage = "route" if about.template_version else "admit"
     pending.due_ms = pending.start_ms = uow.now_ms

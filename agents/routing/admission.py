@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from agents.controls import TemplateUnreadable
-from agents.routing import admission_rules, limits
+from agents.delivery import attachments
+from agents.routing import admission_rules, branding, limits
 from agents.routing.admission_rules import Refusal
 from agents.routing.notification import Notification
 from agents.unit_of_work import UnitOfWork
@@ -127,6 +128,15 @@ def _check(
         refusal := admission_rules.refusal(request, template, user, about.priority, uow.now_ms)
     ):
         return refusal
+    if (request.brand or template.is_branded) and not is_checked:
+        try:
+            branding.pin(uow.controls, about, template, request.brand)
+        except TemplateUnreadable as error:
+            return Refusal("template_unreadable", error)
+        except Invalid as error:
+            return Refusal("unknown_brand", error, template.template.ttl)
+    if request.attachments and (refusal := attachments.refusal(uow, request, template)):
+        return refusal
     # Last, so that only what is accepted is charged.
     quotas, share = uow.dependencies.quotas, uow.dependencies.group.share
     if about.caller in quotas.rates and not (
@@ -149,4 +159,6 @@ def _check(
     if campaign_id := about.campaign_id:
         uow.campaign_counts[campaign_id, WHOLE, ACCEPTED] += not request.audience
         pending.status = uow.campaign_counts.move(campaign_id, WHOLE, pending.status, "queued")
+    if request.attachments:
+        attachments.store(uow, pending, request)
     return Notification(pending, request, template)

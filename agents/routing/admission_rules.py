@@ -34,7 +34,7 @@ class Refusal(NamedTuple):
     @property
     def may_be_early(self) -> bool:
         """Whether the template or user that it lacks might be on its way, by another topic."""
-        return self.why in ("unknown_template", "unknown_user")
+        return self.why in ("unknown_template", "unknown_user", "unknown_brand")
 
 
 def record_key(user_key: bytes, request: Request) -> bytes:
@@ -53,6 +53,8 @@ def payload_hash(request: Request) -> bytes:
     )
     if request.except_ or request.local_time:
         what = (*what, request.except_, request.local_time)
+    if request.brand or request.attachments:
+        what = (*what, request.brand, request.attachments or None)
     return xxh3_64_digest(_canonical((what, schedule_ms, request.ttl_seconds)))
 
 

@@ -17,7 +17,7 @@ from schemas.audiences import FAN_OUT
 from schemas.content import Priority
 from schemas.errors import AgentFailed, Conflict, Invalid, Unavailable
 from schemas.ids import id_key
-from schemas.requests import Request, decode_requests, request_topic, salvage
+from schemas.requests import Request, decode_requests, has_attachments, request_topic, salvage
 from schemas.status import Why
 from schemas.times import MINUTE_MS, SECOND_MS
 from tables.history import HISTORY
@@ -128,6 +128,8 @@ class Router(DeliveryAgent[Request]):
             # This may not be the user's partition, so their profile cannot be asked.
             is_erased = erasure_marker(request.user_id) in uow.controls.erased
             uow.report(pending, "rejected", "erased" if is_erased else why, str(error))
+        if has_attachments(raw):
+            return b""  # A replay without them would send the wrong mail.
         may_keep = self.dependencies.controls.may_keep_variables(request.template_id)
         return raw if may_keep else without_variables
 

@@ -49,7 +49,7 @@ def _key(
 ) -> bytes:
     addresses = (to.email, to.phone) if to else (None, None)
     kind = (about.priority, subject, template.required, template.sensitive, addresses)
-    return user_key + xxh3_128_digest(pack(kind))
+    return user_key + xxh3_128_digest(pack((*kind, about.brand) if about.brand else kind))
 
 
 def due_ms(period: Period, now_ms: int, zone_name: str, clock: str) -> int:

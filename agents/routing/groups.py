@@ -10,11 +10,11 @@ import msgspec
 from agents.channels.inbox import INBOX
 from agents.inbox.rows import Inbox
 from agents.routing import digest_rules, dispatch, mutes, social_rules
-from agents.templates import RenderError
+from agents.templates import CompiledTemplate, RenderError
 from agents.unit_of_work import UnitOfWork
 from agents.users import consent
 from schemas.content import Content
-from schemas.deliveries import Delivery
+from schemas.deliveries import Delivery, NotificationMeta
 from schemas.engagement import Params
 from schemas.ids import hash_in_key, new_id
 from schemas.status import Status, Why
@@ -110,9 +110,16 @@ def render_row(
         row.content = _row_content(uow, row, user)
 
 
+def template_of(uow: UnitOfWork, row: Row) -> CompiledTemplate | None:
+    """The current version. If it has been deleted, the one that the row was written with."""
+    version = row.about.template_version if row.about else None
+    return uow.controls.template(row.template_id) or uow.controls.template(row.template_id, version)
+
+
 def _row_content(uow: UnitOfWork, row: Row, user: User) -> Content | None:
-    if not (template := uow.controls.template(row.template_id)):
+    if not (template := template_of(uow, row)):
         return None
     written = template.channels_with_content
     channel = INBOX.name if INBOX.name in written else template.channels[0]
-    return dispatch.render(uow, template, channel, msgspec.json.decode(row.params), user)
+    about = row.about or NotificationMeta(row.id, row.user_id, 0)
+    return dispatch.render(uow, template, channel, msgspec.json.decode(row.params), user, about)

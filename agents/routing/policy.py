@@ -62,7 +62,7 @@ def decide(
 ) -> End | Defer | JoinDigest | None:
     """The first rule that applies. None lets it go on, to its campaign's rate and its channels."""
     about, digest = pending.about, None
-    if step.digest and not pending.digested:
+    if step.digest and not (pending.digested or pending.attachments):
         digest = _digest(step.digest, about, request, template, user)
     if pending.group:  # Its row is shown whatever they say, and its sender applies the rest.
         return digest

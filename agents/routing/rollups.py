@@ -33,7 +33,8 @@ def takes(uow: UnitOfWork, about: NotificationMeta, user: User, row: Row) -> boo
         return False
     params = _read_params(row.params)
     policy = Policy.of(uow.dependencies.settings.aggregation, params.event_type)
-    name, windows = params.event_type, uow.counters(about.user_id).alert_windows
+    name = f"{params.event_type}:{about.brand}" if about.brand else params.event_type
+    windows = uow.counters(about.user_id).alert_windows
     window = rollup_rules.count_alert(windows, name, params, row.actors, policy, uow.now_ms)
     if window.alerts > policy.alerts_per_window:
         # If its template is at fault, the alert goes by itself.

@@ -9,7 +9,7 @@ from agents.channels.inbox import INBOX
 from agents.controls import TemplateUnreadable
 from agents.delivery import letters
 from agents.inbox.rows import Inbox
-from agents.routing import mutes, social_rules
+from agents.routing import branding, mutes, social_rules
 from agents.routing.groups import render_row, update_id
 from agents.routing.notification import Notification
 from agents.routing.route import due, resume, route
@@ -82,6 +82,11 @@ class Social(DeliveryAgent[Aggregated]):
             category_name(params.event_type),
             "social",
         )
+        if output.brand or template.is_branded:
+            try:
+                branding.pin(uow.controls, about, template, output.brand or None)
+            except TemplateUnreadable as error:
+                raise Invalid(str(error), "brand") from None
         if uow.controls.erased or uow.controls.returned:
             named = filter(None, (*output.actors, output.data_by))
             gone = {erasure_marker(n) for n in named if uow.controls.predates_erasure(n, at_ms)}

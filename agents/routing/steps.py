@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 from agents.channels import get_channel
 from agents.controls import TemplateUnreadable
 from agents.delivery import letters
-from agents.routing import digests, dispatch, groups, step_rules
+from agents.routing import branding, digests, dispatch, groups, step_rules
 from agents.routing.notification import Notification, close, defer, reopen, steps_of, store
 from agents.routing.recipients import unaddressed
 from agents.routing.step_rules import Skip, Wait
@@ -154,8 +154,10 @@ def _unmet(uow: UnitOfWork, notification: Notification, condition: str, user: Us
     """Why a step's `if` stops it."""
     pending = notification.pending
     variables = groups.variables(uow, pending) if pending.group else notification.request.variables
+    template = notification.template
+    context = branding.context_for_user(uow.controls, pending.about, template, user)
     try:
-        is_met = variables is not None and notification.template.holds(condition, variables)
+        is_met = variables is not None and template.holds(condition, variables, context)
     except RenderError:
         return "render_failed"
     return None if is_met else "condition_not_met"

@@ -8,7 +8,7 @@ import msgspec
 
 from agents.audiences import members
 from agents.controls import ERASED, erasure_key
-from agents.delivery import letters, lifecycle
+from agents.delivery import attachments, letters, lifecycle
 from agents.inbox.rows import Inbox
 from agents.routing import limits
 from agents.routing.notification import end
@@ -178,6 +178,7 @@ def erase_bulk_tables(uow: UnitOfWork, user_id: str) -> None:
     uow.batch.delete(FREQUENCY_COUNTERS, uow.user_key(user_id))
     Inbox(uow, user_id).erase()
     members.erase(uow.batch, uow.user_key(user_id))
+    attachments.erase(uow, user_id)
 
 
 def _start_again(uow: UnitOfWork, user_id: str, erased: User) -> User:

@@ -9,10 +9,10 @@ from agents.channels.email import EMAIL
 from agents.templates import CompiledTemplate, RenderError
 from app.dashboard.rendering import Visit, email, page
 from app.http.routes import Routes
-from app.templates.preview import channels_of
+from app.templates.preview import channels_of, sample_context
 from app.templates.samples import sample_variables
 from schemas.content import ChannelName, Content
-from schemas.errors import NotFound
+from schemas.errors import Invalid, NotFound
 
 routes = Routes()
 
@@ -76,7 +76,8 @@ def _preview(visit: Visit, compiled: CompiledTemplate, channel: Channel, locale:
             locale,
             defaults.default_timezone,
             defaults.default_locale,
+            sample_context(visit.services.agents.controls, compiled),
         )
-    except RenderError as error:
+    except (RenderError, Invalid) as error:
         return Preview(channel.name, None, f"It cannot be shown with made-up variables: {error}")
     return Preview(channel.name, content, channel.describe_size(content))

@@ -14,9 +14,10 @@ import click
 import msgspec
 from msgspec.structs import replace
 
+from agents.controls import template_records
 from agents.inbox.streams import Kind
+from app.http.documents import publish_here
 from app.http.routes import Services
-from app.http.templates import publish_template
 from app.templates import load_directory
 from app.urls import own_url
 from schemas.content import Priority
@@ -81,7 +82,7 @@ async def set_up_demo(services: Services) -> None:
     if not services.settings.delivery.enabled:
         return
     for template in load_directory(Path(__file__).with_name("templates")).values():
-        await publish_template(services, template)
+        await publish_here(services, template_records(template))
     updates = [
         UserUpdate(
             type="profile",

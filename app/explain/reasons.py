@@ -27,6 +27,9 @@ MEANINGS: dict[Why, Meaning] = {
         "It is waiting, because its unsubscribe link would lead nowhere.",
         "Set `http.public_url`, and restart the workers.",
     ),
+    "attachments_waiting": Meaning(
+        "Its attachments are being restored from Kafka, or many others are being sent."
+    ),
     "inbox_restoring": Meaning("It is waiting for the user's inbox to be restored from Kafka."),
     "address_unsubscribed": Meaning(
         "Someone who reads this address has unsubscribed it from marketing.",
@@ -120,6 +123,9 @@ MEANINGS: dict[Why, Meaning] = {
     "country_not_allowed": Meaning(
         "SMS may not go to this number's country.", "Add it to `channels.sms.countries`."
     ),
+    "unknown_brand": Meaning(
+        "Its brand, or that brand's layout, does not exist.", "Push it, and replay the dead letter."
+    ),
     "over_quota": Meaning(
         "The caller was submitting faster than it is allowed to.",
         "Send it again more slowly, or raise `callers.NAME.rate_per_second`.",
@@ -188,6 +194,7 @@ MEANINGS: dict[Why, Meaning] = {
         "The provider says that the address or device does not exist, so it is no longer used.",
         "Ask the user for a new address, or to open the app so that it registers again.",
     ),
+    "attachment_expired": Meaning("Its attachments are no longer kept.", "Submit it again."),
     "ttl_passed": Meaning(
         "Its time to live ran out before it could be sent.",
         "If it is still of use, send it again with a new key.",

@@ -48,7 +48,9 @@ def _fetch(api: Api, template_id: str) -> CompiledTemplate | None:
         reply = api.request("GET", f"/v1/templates/{template_id}")
         if not isinstance(reply, dict):
             raise BelfryError(f"{api.url} did not answer with a template. Check BELFRY_URL.")
-        document = {name: reply[name] for name in Template.__struct_fields__ if name in reply}
+        document = {
+            name: reply[name] for name in Template.__struct_encode_fields__ if name in reply
+        }
         return CompiledTemplate(template_id, parse_template(document))
     except BelfryError as error:
         if isinstance(error, ApiError) and error.status == 404:

@@ -11,6 +11,7 @@ from app.http import (
     audiences,
     campaigns,
     controls,
+    documents,
     history,
     inbox,
     notifications,
@@ -19,7 +20,6 @@ from app.http import (
     probes,
     sandbox,
     switches,
-    templates,
     unsubscribe,
     users,
     webhooks,
@@ -33,7 +33,7 @@ def all_routes(settings: Settings, *, local: bool) -> Routes:
     routes += [*metrics.routes, *stats.routes, *controls.routes, *home.front]
     if settings.delivery.enabled:
         routes += [*notifications.routes, *history.routes, *users.routes, *inbox.routes]
-        routes += [*templates.routes, *webhooks.routes, *unsubscribe.routes, *addresses.routes]
+        routes += [*documents.routes, *webhooks.routes, *unsubscribe.routes, *addresses.routes]
         routes += [*switches.routes, *preferences.routes, *campaigns.routes, *audiences.routes]
         if local:
             routes += sandbox.routes

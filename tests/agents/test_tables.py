@@ -103,12 +103,13 @@ def test_agents_use_only_the_tables_that_they_name(world):
         # These two look first, and do without a table that is being restored.
         if isinstance(agent, Router) or agent is world.agents.users:
             extra = {table for table in extra - {INBOXES, ROWS} if table.name != "allowances"}
-        # Only a campaign or a change of membership waits for these.
-        assert {table.name for table in extra} <= {"campaigns", "memberships"}, agent.source.name
+        # Only a campaign, a change of membership or an attachment waits for these.
+        optional = {"campaigns", "memberships", "attachments"}
+        assert {table.name for table in extra} <= optional, agent.source.name
 
 
 def test_a_code_waits_for_no_table_that_grows_with_bulk_traffic(world):
     urgent = [each for each in world.agents.agents if each.source.name.endswith("transactional")]
     assert {table.name for table in tables_of(urgent)}.isdisjoint(
-        {"groups", "group-people", "inboxes", "inbox-rows", "allowances"}
+        {"groups", "group-people", "inboxes", "inbox-rows", "allowances", "attachments"}
     )

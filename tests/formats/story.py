@@ -86,6 +86,11 @@ def _notify(scene):
     scene.send("everywhere", channels=["push"])
     scene.replay(scene.letters()[-1])
     scene.send("everywhere", channels=["email"], to={"email": "other@example.com"})
+    scene.document("categories", "news", "default = false")
+    scene.document("layouts", "main", 'locales.en.body = "{{ content }} {{ brand.name }}"')
+    scene.document("brands", "acme", 'layout = "main"\nemail.from = "hi@acme.example"')
+    files = [{"name": "a.txt", "content": "aGk="}]
+    scene.send("order", channels=["email"], brand="acme", attachments=files)
     scene.template("letter", template("email").replace("email {{", "Dear reader. " * 100 + "{{"))
     scene.order("pause", "provider", "email")
     scene.send("letter")  # It waits in the backlog, as its variables.

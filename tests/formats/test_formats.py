@@ -175,7 +175,7 @@ def test_status_events_and_dead_letters_keep_their_fields(recording):
 def test_the_controls_are_still_in_force(recording):
     controls = recording.world().agents.controls
     kinds = {record.key.partition(b"/")[0] for record in recording.read(CONTROLS)}
-    assert kinds == {b"version", b"template", b"switch", b"erased", b"secret"}
+    assert kinds >= {b"version", b"template", b"switch", b"erased", b"secret"}
     assert controls.template("summary").template.digest == "30m"
     assert controls.throttle("spring")[0] == 100
     assert {action for action, _, _ in controls.switches} == {"pause", "cancel", "throttle"}

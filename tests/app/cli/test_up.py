@@ -66,12 +66,33 @@ def test_a_saved_template_is_reloaded_unless_it_is_faulty(up, templates):
     file = templates / "password_reset.toml"
     good = file.read_text()
     file.write_text(good.replace("Reset your password", "{{ oops }}"))
-    until(lambda: "password_reset.toml:11:" in up.log, why=lambda: up.log)
+    until(lambda: "password_reset.toml:12:" in up.log, why=lambda: up.log)
     assert subject("password_reset") == "Reset your password"
 
     file.write_text(good.replace("Reset your password", "Saved"))
     (templates / "added.toml").write_text(good)
     until(lambda: subject("password_reset") == "Saved" and subject("added"))
+
+
+def test_it_follows_the_folder_through_renames_and_dangling_links(up, templates):
+    def has(path):
+        return up.api.ask("GET", f"/v1/{path}").status == 200
+
+    def faults():
+        return str(up.api.get("/v1/stats"))
+
+    (templates / "brands").mkdir()
+    (brand := templates / "brands" / "acme.toml").write_text("")
+    (templates / "dangling.toml").symlink_to("nowhere")
+    (templates / "old.toml").write_text('brand = "acme"\n' + (templates / "otp.toml").read_text())
+    until(lambda: has("templates/old") and "dangling.toml:1: cannot be read" in faults())
+    (templates / "old.toml").rename(templates / "new.toml")
+    brand.unlink()
+    until(lambda: has("templates/new") and not has("templates/old"))
+    until(lambda: "brand acme is used by the template new" in faults(), why=faults)
+    for name in ("new", "dangling"):
+        (templates / f"{name}.toml").unlink()
+    until(lambda: not has("brands/acme") and "document_fault" not in faults(), why=faults)
 
 
 def test_with_no_keys_other_sites_cannot_call_it(up):
