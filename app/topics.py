@@ -9,8 +9,8 @@ from msgspec.structs import replace
 from agents.delivery.receipt_writer import ReceiptWriter
 from agents.runtime.agent import topics_of
 from agents.runtime.kafka.admin import ensure_topics
-from agents.runtime.kafka.client import connect
-from agents.runtime.kafka.cluster import Cluster, TopicPlan
+from agents.runtime.kafka.client import KafkaCluster, connect
+from agents.runtime.kafka.cluster import TopicPlan
 from agents.runtime.kafka.errors import BROKER_ERRORS
 from agents.runtime.kafka.plans import partition_count, plan
 from agents.runtime.kafka.publisher import Publisher
@@ -47,7 +47,7 @@ def create_topics(settings: Settings) -> Layout:
 
 
 @asynccontextmanager
-async def connected(settings: Settings) -> AsyncIterator[Cluster]:
+async def connected(settings: Settings) -> AsyncIterator[KafkaCluster]:
     """A connection whose failure is an error for a person to read."""
     try:
         async with connect(settings.kafka) as cluster:

@@ -34,9 +34,15 @@ class Topic:
     moves: RecordRule | None = None
     """For an internal input, where `belfry repartition` puts its unread records."""
 
-    def name_in(self, settings: Settings) -> str:
+    @property
+    def has_generations(self) -> bool:
+        """Whether `belfry repartition` replaces it with a topic of another name."""
+        return not (self.public or self.size)
+
+    def name_in(self, settings: Settings, generation: int = 0) -> str:
         if not self.public:
-            return f"{settings.topics.prefix}{settings.kafka.group}-{self.name}"
+            suffix = f"-g{generation}" if generation and self.has_generations else ""
+            return f"{settings.topics.prefix}{settings.kafka.group}-{self.name}{suffix}"
         chosen: str = getattr(settings.topics, self.name.replace("-", "_"))
         return chosen or settings.topics.prefix + self.name
 
@@ -56,6 +62,12 @@ def internal(name: str, moves: RecordRule | None = None) -> Topic:
 def repartition_topic_of(public: Topic) -> Topic:
     """Carries a public topic's misplaced records to the partition that they belong to."""
     return internal(f"{public.name}-placed")
+
+
+@cache
+def past_of(public: Topic) -> Topic:
+    """What a derived table's topic held before a repartition, placed for the new count."""
+    return Topic(f"{public.name}-past", config=public.config)
 
 
 # Deadlines and the order of updates go by a record's time, so one clock should stamp them all.
@@ -89,6 +101,7 @@ ADDRESS_NEWS = internal("address-news", move_address_news)
 ERASURES = internal("erasures", discard_record)  # The rule of `AWAITED` asks again.
 REPLAYS = internal("replays", by_posted_hash)
 CONTROLS = Topic("controls", config={"cleanup.policy": "compact"}, size=1)
+LAYOUTS = Topic("layouts", config={"cleanup.policy": "compact"}, size=1)
 HELD_LETTERS = Topic("held-letters", config=kept_for(30 * DAY_MS), moves=to_any_partition)
 CHECKPOINTS = Topic(
     "checkpoints",

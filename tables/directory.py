@@ -19,6 +19,8 @@ class Identity(msgspec.Struct):
     cluster_id: str | None = None
     changelog_ids: dict[str, str] = msgspec.field(default_factory=dict)
     """By table, the id of the topic that it is a copy of."""
+    generation: int = 0
+    """The generation of those topics. `belfry repartition` starts another."""
 
 
 class StateDirectory:
@@ -52,6 +54,13 @@ class StateDirectory:
                 "If the move is meant, delete that directory: it is rebuilt from Kafka."
             )
         self._identity.cluster_id = cluster_id
+
+    def enter_generation(self, generation: int, discard: Callable[[str], None]) -> None:
+        """Have the tables discarded if they were laid out for another. `adopt` records it."""
+        if generation != self._identity.generation:
+            for table in self._identity.changelog_ids:
+                discard(table)
+            self._identity.generation, self._identity.changelog_ids = generation, {}
 
     def adopt(self, changelog_ids: Mapping[str, str], discard: Callable[[str], None]) -> list[str]:
         """Have any table discarded that is not a copy of its topic.

@@ -118,6 +118,7 @@ class Disk:
         directory: Path,
         files_per_table: int = _AMPLE_OPEN_FILES,
         on_corruption: Callable[[Corrupted], None] = lambda error: None,
+        memory_share: float = 1,
     ) -> None:
         self._directory = directory
         self._files_per_table = files_per_table
@@ -127,8 +128,10 @@ class Disk:
         self._compactor: Thread | None = None
         self._compacting: rocksdict.Rdict | None = None
         self._is_interrupted = False
-        self._cache = rocksdict.Cache(BLOCK_CACHE_BYTES)
-        self._write_buffers = rocksdict.WriteBufferManager(WRITE_BUFFER_BYTES, False)
+        self._cache = rocksdict.Cache(int(BLOCK_CACHE_BYTES * memory_share))
+        self._write_buffers = rocksdict.WriteBufferManager(
+            int(WRITE_BUFFER_BYTES * memory_share), False
+        )
 
     def store(self, table: Table[Any], partition: int) -> RocksStore:
         path = self._directory / table.name

@@ -1,4 +1,8 @@
-"""Brings stores up to date from their changelogs: to restore them, and to keep standby copies."""
+"""Brings stores up to date from their changelogs: to restore them, and to keep standby copies.
+
+After a repartition, a derived table is made from two topics: the copy of what came before, and then
+its own. While it is in the first, its store's position is negative, and counts up to -1.
+"""
 
 import asyncio
 from collections.abc import Callable, Iterable
@@ -13,11 +17,14 @@ from agents.runtime.kafka.fetcher import Fetcher
 from agents.runtime.layout import Layout
 from agents.runtime.scheduler import Scheduler
 from schemas.times import now_ms
+from schemas.topics import past_of
 from tables.rocks import Disk
-from tables.store import Position, Store
+from tables.store import PlainRecord, Position, Record, Store
 from tables.table import TOMBSTONE_LIFE_MS, Table
 
 _RECORDS_PER_SLICE, _RECORDS_PER_SECOND = 5000, 150_000
+# Added to offsets that follow a past topic's, so that a table may order its records by them.
+_AFTER_PAST = 1 << 48
 
 
 @dataclass(eq=False)
@@ -32,10 +39,29 @@ class StoreReplica:
     end: int
     """The changelog's end when we looked, counting open transactions."""
     usable: bool
+    past: TopicPartition | None = None
+    unread_past: range = range(0)
 
     @property
     def lag(self) -> int:
-        return max(0, self.end - self.offset)
+        return max(0, self.end - self.offset) + len(self.unread_past)
+
+    def has_reached(self, offset: int) -> bool:
+        return self.offset >= offset and not self.unread_past
+
+    def apply(self, records: list[Record], offset: int) -> None:
+        """`offset` follows these records, which are of the past topic while any of it is unread."""
+        if self.unread_past:
+            self.unread_past = range(offset, self.unread_past.stop)
+            position = -1 - len(self.unread_past)
+        else:
+            self.offset = position = offset
+            if self.past:
+                records = [
+                    PlainRecord((r.offset or 0) + _AFTER_PAST, r.timestamp, r.key, r.value)
+                    for r in records
+                ]
+        self.store.write(self.table.replay(self.store, records), Position(position, now_ms()))
 
 
 def is_usable(position: Position | None, start: int, end: int, at_ms: int) -> bool:
@@ -50,16 +76,31 @@ async def survey(
     cluster: Cluster, layout: Layout, disk: Disk, tables: list[Table[Any]], numbers: Iterable[int]
 ) -> list[StoreReplica]:
     tps = {TopicPartition(layout.names[t.changelog], n): t for n in numbers for t in tables}
-    starts, ends = await together(cluster.offsets(tps, which) for which in (EARLIEST, LATEST))
+    pasts = {
+        tp: TopicPartition(name, tp.partition)
+        for tp, table in tps.items()
+        if table.derived and (name := layout.names.get(past_of(table.changelog)))
+    }
+    every = [*tps, *pasts.values()]
+    starts, ends = await together(cluster.offsets(every, which) for which in (EARLIEST, LATEST))
     replicas = []
     for tp, table in tps.items():
         store = disk.store(table, tp.partition)
         position = store.position()
         # A derived table's topic is not compacted, so it has no tombstones to miss.
         at_ms = position.at_ms if position and table.derived else now_ms()
-        usable = is_usable(position, starts[tp], ends[tp], at_ms)
-        offset = position.offset if position and usable else starts[tp]
-        replicas.append(StoreReplica(table, tp, store, offset, ends[tp], usable))
+        resumes_at = layout.resumes_at(table.changelog, tp.partition)
+        start = max(
+            starts[tp], resumes_at if resumes_at <= ends[tp] else 0
+        )  # Or it is a new topic.
+        usable = is_usable(position, start, ends[tp], at_ms)
+        offset = position.offset if position and usable else start
+        replicas.append(replica := StoreReplica(table, tp, store, offset, ends[tp], usable))
+        if past := pasts.get(tp):
+            replica.past, held = past, range(starts[past], ends[past])
+            if position and -1 - len(held) <= position.offset < 0:
+                replica.usable, held = True, range(held.stop + 1 + position.offset, held.stop)
+            replica.unread_past = range(0) if usable else held
     return replicas
 
 
@@ -89,13 +130,19 @@ class ChangelogReader:
             for replica in replicas
             if replica.lag or on_caught_up(replica)
         }
-        self._fetcher = Fetcher(cluster, "changelogs", self._cursors.values())
+        self._pasts = {
+            replica: Cursor(replica.past, unread.start, partial(self._on_fetch, replica))
+            for replica in replicas
+            if replica.past and (unread := replica.unread_past)
+        }
+        cursors = [*self._cursors.values(), *self._pasts.values()]
+        self._fetcher = Fetcher(cluster, "changelogs", cursors)
 
     async def run(self) -> None:
         await together([self._fetcher.run(), self._apply_forever()])
 
     def _on_fetch(self, replica: StoreReplica) -> None:
-        if self._cursors[replica].pending:
+        if (self._pasts.get(replica) or self._cursors[replica]).pending:
             self._fetched[replica] = None
             self._wake.set()
 
@@ -113,15 +160,15 @@ class ChangelogReader:
                 self._wake.set()
                 return
             del self._fetched[replica]
-            cursor = self._cursors[replica]
+            cursor = self._pasts.get(replica) or self._cursors[replica]
             records = cursor.take(room)
             room -= len(records)
-            changes = replica.table.replay(replica.store, records)
-            replica.store.write(changes, Position(cursor.offset, now_ms()))
-            replica.offset = cursor.offset
+            replica.apply(records, cursor.offset)
+            if replica in self._pasts and not replica.unread_past:
+                self._fetcher.drop(self._pasts.pop(replica))
             if replica in self._behind and not replica.lag:
                 self._behind.remove(replica)
                 if not self._on_caught_up(replica):
-                    self._fetcher.drop(cursor)
+                    self._fetcher.drop(self._cursors[replica])
                     continue
             self._on_fetch(replica)

@@ -50,7 +50,7 @@ class Inputs:
         if unread and await has_state(unread):
             # Unless this worker has been deposed, and the new owner has just written both.
             if (await self._load_progress(tps))[1] == unread:
-                raise BelfryError(_no_offsets(self._settings.kafka.group))
+                raise BelfryError(no_offsets(self._settings.kafka.group))
             raise TopicsChanged("another worker has begun on these partitions")
         epochs = {
             tp: checkpoint.leader_epoch
@@ -134,7 +134,7 @@ class Inputs:
         return Checkpoint(cursor.offset, topic_id, self._partitions, cursor.leader_epoch)
 
 
-def _no_offsets(group: str) -> str:
+def no_offsets(group: str) -> str:
     return (
         f"The consumer group {group} has lost its offsets, and the release that wrote this state "
         "kept no copy of them. Starting would send every message again. Set them to the time when "

@@ -46,7 +46,7 @@ from schemas.errors import Unavailable
 from schemas.messages import Checkpoint
 from schemas.settings import Settings
 from schemas.times import now_ms
-from schemas.topics import CHECKPOINTS
+from schemas.topics import CHECKPOINTS, past_of
 from tables.rocks import Disk
 from tables.table import Table
 
@@ -82,9 +82,9 @@ class Session:
         topics: Mapping[str, TopicInfo],
     ) -> None:
         """`topics` describes those that exist now."""
-        self.generation = generation
+        self.generation, layout = generation, resources.layout
         self.scheduler = Scheduler(resources.wakeups)
-        self._layout = Layout.of(resources.layout.partitions, resources.layout.names, topics)
+        self._layout = Layout.of(layout.partitions, layout.names, topics, layout.record)
         self.partitions = {
             number: Partition(self._layout, number, resources.group.faults, resources.holds)
             for number in generation.assignment.tasks.active
@@ -105,7 +105,8 @@ class Session:
         self._tables = [
             table
             for table in tables_of(list(resources.wakeups))
-            if self._can_read(resources.layout.names[table.changelog])
+            if self._can_read(name := layout.names[table.changelog])
+            and self._can_read(layout.names.get(past_of(table.changelog), name))
         ]
         self._inputs = Inputs(cluster, resources.settings, resources.layout.partitions, topics)
         self._warming: set[StoreReplica] = set()
@@ -184,9 +185,9 @@ class Session:
             return False
         wanted = max(replica.end, self._written.get(replica.tp, 0))
         give_up_at = monotonic() + timeout_s
-        while replica.offset < wanted and self.open and monotonic() < give_up_at:
+        while not replica.has_reached(wanted) and self.open and monotonic() < give_up_at:
             await asyncio.sleep(_VIEW_POLL_S)
-        return replica.offset >= wanted
+        return replica.has_reached(wanted)
 
     async def call[R](self, job: Job, step: Callable[[Batch], R], can_shrink: bool = False) -> R:
         """Run `step` as a batch, and return once all that it wrote or saw has been committed."""

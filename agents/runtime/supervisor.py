@@ -28,6 +28,7 @@ from agents.runtime.kafka.errors import (
     TopicRefused,
     TopicsChanged,
 )
+from agents.runtime.kafka.layouts import read_record
 from agents.runtime.kafka.membership import Generation, Membership
 from agents.runtime.layout import Layout
 from agents.runtime.open_files import files_for_tables
@@ -35,6 +36,7 @@ from agents.runtime.scheduler import Slice
 from agents.runtime.session import Session, WorkerResources
 from agents.runtime.settings_digest import shared_settings
 from agents.runtime.topic_holds import TopicHolds
+from schemas.errors import BelfryError
 from schemas.settings import Settings
 from schemas.times import now_ms
 from tables.directory import StateDirectory
@@ -82,12 +84,13 @@ class Supervisor:
         disk = self._open_disk(self._directory.tables, open_files, self._on_corruption)
         with closing(self._directory), closing(disk):
             layout = await self._prepare()
+            self._directory.enter_generation(generation := layout.record.generation, disk.discard)
             barrier = CatchUpBarrier(settings.kafka, self._connect, layout, group)
             inputs = [layout.names[topic] for agent in self.agents for topic in agent.inputs]
             info = MemberInfo(self.url, self._transactional_id, [0] * layout.partitions)
             info.settings = shared_settings(settings)
             membership = Membership(
-                settings.kafka, self._connect, inputs, info, self._lags, group.faults
+                settings.kafka, self._connect, inputs, info, self._lags, group.faults, generation
             )
             clock = ClockMonitor(settings, self._connect, group.faults, membership.restart)
             resources = WorkerResources(
@@ -144,6 +147,7 @@ class Supervisor:
                     # Before waiting for the group, so that our own open transaction ends at once.
                     transactions = await self._open_transactions(cluster, self._transactional_id)
                     async with membership.hold() as generation:
+                        await self._check_generation(resources.layout, cluster)
                         topics = await self._review_topics(resources, cluster)
                         session = Session(resources, generation, cluster, transactions, topics)
                         await self._serve(session, cluster, generation)
@@ -161,6 +165,11 @@ class Supervisor:
                     if not generation.revoked.is_set():
                         membership.restart()
                         await generation.revoked.wait()
+
+    async def _check_generation(self, layout: Layout, cluster: Cluster) -> None:
+        """Call it as a member of the group, since a switch that begins later then fails."""
+        if (await read_record(cluster, self._settings)).generation != layout.record.generation:
+            raise BelfryError("`belfry repartition` has moved the state. Start this worker again.")
 
     def _hold_if_lasting(self, error: Exception) -> None:
         if isinstance(error, BatchTooLarge):

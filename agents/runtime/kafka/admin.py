@@ -2,17 +2,17 @@
 
 import asyncio
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import batched
 
 from agents.runtime.kafka import errors
-from agents.runtime.kafka.audit import check_topics
-from agents.runtime.kafka.checkpoints import recorded_partitions
+from agents.runtime.kafka.audit import check_topics, layout_risks
 from agents.runtime.kafka.cluster import LATEST, Cluster, TopicInfo, TopicPartition, TopicPlan
 from agents.runtime.kafka.errors import BROKER_ERRORS
-from agents.runtime.kafka.plans import partition_count, plan, replica_choices, topic_names
+from agents.runtime.kafka.layouts import find_layout, grow_outputs
+from agents.runtime.kafka.plans import plan, replica_choices
 from agents.runtime.layout import Layout
 from schemas.errors import BelfryError
 from schemas.settings import Settings
@@ -29,49 +29,55 @@ class _TooFewBrokers(BelfryError):
 
 
 async def ensure_topics(cluster: Cluster, settings: Settings, topics: Sequence[Topic]) -> Layout:
-    names = topic_names(settings, topics)
-    existing = await cluster.describe(names.values())
-    recorded = await recorded_partitions(cluster, settings)
-    partitions = partition_count(settings, names, existing, recorded)
-    plans = {topic: plan(settings, topic, partitions) for topic in topics}
-    found = {topic: each for topic, each in plans.items() if each.name in existing}
-    check = partial(check_topics, cluster, settings, may_be_larger=bool(recorded))
-    risks = await check(found, existing)
-    if missing := [topic for topic in topics if names[topic] not in existing]:
-        await _create_replicated(cluster, settings, missing, partitions)
-        existing = await _until_served(cluster, list(names.values()))
+    layout, existing, is_recorded = found = await find_layout(cluster, settings, topics)
+    names, partitions, record = layout.names, layout.partitions, layout.record
+    # `belfry repartition` may have been killed just after its switch.
+    if record.generation and await grow_outputs(cluster, found, partitions):
+        sizes = {name: partitions for t, name in names.items() if t.public and not t.any_size}
+        existing |= await until_served(cluster, {n: sizes[n] for n in sizes if n in existing})
+    plans = {t: plan(settings, t, partitions, generation=record.generation) for t in names}
+    present = {topic: each for topic, each in plans.items() if each.name in existing}
+    check = partial(check_topics, cluster, settings, may_be_larger=is_recorded)
+    risks = await check(present, existing)
+    if missing := [topic for topic, name in names.items() if name not in existing]:
+        await _create_replicated(cluster, settings, missing, layout)
+        existing = await until_served(cluster, dict.fromkeys(names.values(), 1))
         # Another worker may have been creating them too, with other settings.
         risks = await check(plans, existing)
-    for risk in risks:
+    for risk in risks + layout_risks(settings, record):
         log.warning("%s", risk)
-    return Layout.of(partitions, names, existing)
+    return Layout.of(partitions, names, existing, record)
 
 
 async def _create_replicated(
-    cluster: Cluster, settings: Settings, topics: list[Topic], partitions: int
+    cluster: Cluster, settings: Settings, topics: list[Topic], layout: Layout
 ) -> None:
+    def plans(replicas: int) -> list[TopicPlan]:
+        generation = layout.record.generation
+        return [plan(settings, t, layout.partitions, replicas, generation) for t in topics]
+
     # Asking beats counting: the controller knows of brokers that are down, and metadata does not.
     *better, least = replica_choices(settings.kafka)
     for replicas in better:
         with suppress(_TooFewBrokers):
-            return await _create(cluster, [plan(settings, t, partitions, replicas) for t in topics])
-    return await _create(cluster, [plan(settings, t, partitions, least) for t in topics])
+            return await create(cluster, plans(replicas))
+    return await create(cluster, plans(least))
 
 
-async def _create(cluster: Cluster, plans: list[TopicPlan]) -> None:
+async def create(cluster: Cluster, plans: list[TopicPlan], *, dry_run: bool = False) -> None:
     # A few at a time, so that no request outlasts its timeout.
     at_once = max(1, _PARTITIONS_PER_REQUEST // max(each.partitions for each in plans))
     created = 0
     for some in batched(plans, at_once, strict=False):
         async with asyncio.timeout(_CREATE_TIMEOUT_S):
-            create = partial(_create_some, cluster, list(some))
-            created += await errors.retry_until_ready(create, errors.NOT_CONTROLLER)
-    if created:  # Another worker may have been quicker.
+            attempt = partial(_create_some, cluster, list(some), dry_run)
+            created += await errors.retry_until_ready(attempt, errors.NOT_CONTROLLER)
+    if created and not dry_run:  # Another worker may have been quicker.
         log.info("Created %d topics, replication factor %d", created, plans[0].replication_factor)
 
 
-async def _create_some(cluster: Cluster, plans: list[TopicPlan]) -> int:
-    results = await cluster.create_topics(plans)
+async def _create_some(cluster: Cluster, plans: list[TopicPlan], dry_run: bool) -> int:
+    results = await cluster.create_topics(plans, dry_run=dry_run)
     for name, (code, message) in results.items():
         if code in (errors.REQUEST_TIMED_OUT, errors.NOT_CONTROLLER):
             raise errors.Refused(code, name)
@@ -88,12 +94,13 @@ async def _create_some(cluster: Cluster, plans: list[TopicPlan]) -> int:
     return sum(code == 0 for code, _ in results.values())
 
 
-async def _until_served(cluster: Cluster, names: list[str]) -> dict[str, TopicInfo]:
+async def until_served(cluster: Cluster, names: Mapping[str, int]) -> dict[str, TopicInfo]:
+    """Each topic is given with the fewest partitions that it must have."""
     async with asyncio.timeout(_CREATE_TIMEOUT_S):
         while True:
             try:
                 found = await cluster.describe(names)
-                if len(found) == len(names):
+                if all(name in found and found[name].partitions >= n for name, n in names.items()):
                     tps = [
                         TopicPartition(name, n)
                         for name in names

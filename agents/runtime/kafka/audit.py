@@ -11,7 +11,6 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from agents.runtime.agent import Agent, tables_of, topics_of
-from agents.runtime.kafka.checkpoints import recorded_partitions
 from agents.runtime.kafka.cluster import (
     REQUEST_TIMEOUT_MS,
     Cluster,
@@ -20,10 +19,12 @@ from agents.runtime.kafka.cluster import (
     TopicPlan,
 )
 from agents.runtime.kafka.errors import NEW_TOPIC, TOPIC_DENIED, Refused, retry_until_ready
-from agents.runtime.kafka.plans import NO_LOSS, partition_count, plan, topic_names
+from agents.runtime.kafka.layouts import find_layout
+from agents.runtime.kafka.plans import NO_LOSS, plan
 from agents.runtime.partition import MAX_VALUE_BYTES
 from agents.runtime.topic_holds import Access
 from schemas.errors import BelfryError
+from schemas.layouts import LayoutRecord
 from schemas.settings import KafkaSettings, Settings
 from schemas.topics import BROKER_TIME, CHECKPOINTS, Topic
 
@@ -43,20 +44,21 @@ async def inspect_topics(
     cluster: Cluster, settings: Settings, agents: Sequence[Agent[Any]]
 ) -> Inspection:
     """What `belfry doctor` reports. It changes nothing."""
-    topics = topics_of(agents)
+    layout, existing, is_recorded = await find_layout(cluster, settings, topics_of(agents))
+    topics = names = layout.names
+    partitions, generation = layout.partitions, layout.record.generation
     read = {t for t in topics if not t.public} | {t for agent in agents for t in agent.inputs}
     read |= {table.changelog for table in tables_of(agents)}
     written = {t for t in topics if not t.public} | {t for agent in agents for t in agent.outputs}
-    names = topic_names(settings, topics)
-    existing = await cluster.describe(names.values())
-    recorded = await recorded_partitions(cluster, settings)
-    partitions = partition_count(settings, names, existing, recorded)
-    plans = {t: plan(settings, t, partitions) for t in topics if names[t] in existing}
+    plans = {
+        t: plan(settings, t, partitions, None, generation) for t in topics if names[t] in existing
+    }
     configs = await _configs(cluster, plans)
     faults, risks = [], _risks(settings.kafka, cluster.brokers, plans, configs)
+    risks += layout_risks(settings, layout.record)
     for topic, config in configs.items():
         name = names[topic]
-        faults += _faults(topic, plans[topic], existing[name], config, bool(recorded))
+        faults += _faults(topic, plans[topic], existing[name], config, is_recorded)
         if topic.public and topic in written and _is_too_small(config):
             faults += [
                 f"{name} has max.message.bytes below {_MIN_MESSAGE_BYTES}, so large records wait"
@@ -103,6 +105,22 @@ async def check_topics(
     if faults:
         raise BelfryError("\n  ".join(["Refusing to use these topics:", *faults]))
     return _risks(settings.kafka, cluster.brokers, plans, configs)
+
+
+def layout_risks(settings: Settings, record: LayoutRecord) -> list[str]:
+    """What is still to be done after `belfry repartition`."""
+    risks = []
+    if record.generation and settings.kafka.partitions not in (None, record.partitions):
+        risks.append(
+            f"Ignoring kafka.partitions = {settings.kafka.partitions}, because `belfry "
+            f"repartition` has moved the state to {record.partitions}."
+        )
+    if record.leftovers:
+        risks.append(
+            "`belfry repartition` has left topics that hold personal data. To delete them, run it "
+            "with the present partition count. Workers need not stop for that."
+        )
+    return risks
 
 
 async def _configs(cluster: Cluster, plans: Mapping[Topic, TopicPlan]) -> dict[Topic, TopicConfig]:

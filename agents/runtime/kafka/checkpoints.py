@@ -63,7 +63,7 @@ async def load_progress(
                 checkpoint = Checkpoint(offset, topic_id, int(partitions), int(epoch))
                 progress[tp] = Progress(offset, checkpoint)
     if unknown := committed.keys() - progress.keys():
-        logged = await _read_log(cluster, CHECKPOINTS.name_in(settings))
+        logged = await read_log(cluster, CHECKPOINTS.name_in(settings))
         for tp in unknown:
             value = logged.get(checkpoint_key(tp))
             progress[tp] = Progress(committed[tp][0], _unpack([value])[0] if value else None)
@@ -86,8 +86,7 @@ def check_partitions(recorded: int, configured: int) -> None:
         raise BelfryError(
             f"The stored state is laid out for {recorded} partitions, not {configured}, so most "
             f"users and opt-outs would not be found. Set kafka.partitions = {recorded}: topics "
-            "that were grown by hand still work. Changing the count takes `belfry repartition`, "
-            "which this release does not have."
+            "that were grown by hand still work. To change the count, use `belfry repartition`."
         )
 
 
@@ -116,7 +115,7 @@ def choose_start(progress: Progress, topic_id: str, extent: range, epoch_end: in
     return Start(max(offset, extent.start))
 
 
-async def _read_log(cluster: Cluster, topic: str) -> Mapping[bytes | None, bytes | None]:
+async def read_log(cluster: Cluster, topic: str) -> Mapping[bytes | None, bytes | None]:
     if not await cluster.describe([topic]):
         return {}
     tp, latest = TopicPartition(topic, 0), {}

@@ -6,8 +6,10 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any
 
 import aiokafka
-from aiokafka.admin import AIOKafkaAdminClient, NewTopic
+from aiokafka.admin import AIOKafkaAdminClient, NewPartitions, NewTopic
 from aiokafka.admin.config_resource import ConfigResource
+from aiokafka.errors import InvalidPartitionsError, KafkaError
+from aiokafka.protocol.admin import DescribeGroupsRequest
 
 from agents.runtime.futures import finish_within
 from agents.runtime.kafka import errors
@@ -28,6 +30,7 @@ from agents.runtime.kafka.internals.fetch import IncrementalFetch
 from agents.runtime.kafka.internals.group import ConsumerGroupClient
 from agents.runtime.kafka.internals.transaction import FencedTransactions
 from agents.runtime.kafka.security import client_options
+from schemas.errors import BelfryError
 from schemas.settings import KafkaSettings
 from schemas.times import now_ms
 from tables.store import Record
@@ -103,13 +106,47 @@ class KafkaCluster(Connection):
         settings = self._settings
         return ConsumerGroupClient(settings, self._options, lambda: connect(settings), listener)
 
-    async def create_topics(self, plans: list[TopicPlan]) -> dict[str, tuple[int, str | None]]:
+    async def create_topics(
+        self, plans: list[TopicPlan], *, dry_run: bool = False
+    ) -> dict[str, tuple[int, str | None]]:
         topics = [NewTopic(*plan[:3], topic_configs=plan.config) for plan in plans]
         async with self._admin() as admin:
             if (await admin.describe_cluster())["controller_id"] < 0:
                 raise errors.Refused(errors.NOT_CONTROLLER, "the cluster")
-            reply = await admin.create_topics(topics, _CREATE_TIMEOUT_MS)
+            reply = await admin.create_topics(topics, _CREATE_TIMEOUT_MS, dry_run)
         return {name: (code, message) for name, code, message in reply.topic_errors}
+
+    async def grow(self, topic: str, partitions: int, *, dry_run: bool = False) -> None:
+        async with self._admin() as admin:
+            try:
+                wanted = {topic: NewPartitions(partitions)}
+                await admin.create_partitions(wanted, _CREATE_TIMEOUT_MS, dry_run)
+            except InvalidPartitionsError:
+                pass  # Someone else has been quicker.
+            except KafkaError as error:
+                if error.retriable:
+                    raise
+                raise BelfryError(
+                    f"{topic} needs {partitions} partitions, and Kafka said: {error}"
+                ) from None
+
+    async def delete_topics(self, topics: list[str]) -> dict[str, str]:
+        """Returns why Kafka refused, for those that it did."""
+        async with self._admin() as admin:
+            reply = await admin.delete_topics(topics, _CREATE_TIMEOUT_MS)
+        done = 0, errors.UNKNOWN_TOPIC
+        return {t: errors.name_of(code) for t, code in reply.topic_error_codes if code not in done}
+
+    async def members(self, group: str) -> list[str]:
+        """The host of each of the group's members."""
+
+        async def ask() -> list[str]:
+            reply = await self.send(await self.coordinator(group), DescribeGroupsRequest([group]))
+            ((code, _, _, _, _, members, *_),) = reply.groups
+            errors.check(code, group)
+            return [host.lstrip("/") for _, _, host, *_ in members]
+
+        return await errors.retry_until_ready(ask, errors.NOT_COORDINATOR)
 
     async def configs(self, topics: Collection[str]) -> dict[str, TopicConfig]:
         async with self._admin() as admin:

@@ -159,8 +159,13 @@ class Cluster(Protocol):
     async def rights(self, topics: Iterable[str]) -> dict[str, set[Access]]:
         """What the ACLs let us do with each topic, where the broker says."""
 
-    async def create_topics(self, plans: list[TopicPlan]) -> dict[str, tuple[int, str | None]]:
+    async def create_topics(
+        self, plans: list[TopicPlan], *, dry_run: bool = False
+    ) -> dict[str, tuple[int, str | None]]:
         """Each topic's error code and message."""
+
+    async def grow(self, topic: str, partitions: int, *, dry_run: bool = False) -> None:
+        """Give a topic at least this many partitions. Raises `BelfryError` if Kafka refuses."""
 
     async def configs(self, topics: Collection[str]) -> dict[str, TopicConfig]: ...
 

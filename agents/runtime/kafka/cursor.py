@@ -76,7 +76,7 @@ class Cursor:
         while len(records) < limit and self._batches and self._batches[0][2] < fetched_before_ms:
             batch, size, _ = self._batches.popleft()
             self._buffered_bytes -= size
-            unpacked = _unpack(batch)
+            unpacked = unpack(batch)
             if batch.base_offset < self.offset:  # A fetch can begin in the middle of a batch.
                 unpacked = [record for record in unpacked if record.offset >= self.offset]
             records += unpacked
@@ -97,7 +97,7 @@ class Cursor:
             self.offset = self._unpacked[0].offset
 
 
-def _unpack(batch: RecordBatch) -> list[Any]:
+def unpack(batch: RecordBatch) -> list[Any]:
     records: list[Any] = []
     try:
         records.extend(batch)

@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 _OTHER_RELEASE = (
     "The group has workers of a release that cannot run beside this one, so this worker takes no "
-    "partitions. Stop them all, as CHANGELOG.md says."
+    "partitions. Stop them all, as CHANGELOG.md says. After `belfry repartition`, restart this one."
 )
 
 
@@ -58,7 +58,10 @@ class Membership:
         info: MemberInfo,
         measure_lags: Callable[[], Awaitable[list[int]]],
         faults: Faults,
+        layout_generation: int,
     ) -> None:
+        if layout_generation:  # A worker that was cut off may come back with the old count.
+            self.protocol = f"{self.protocol}-g{layout_generation}"
         self.generation: Generation | None = None
         self._settings = settings
         self.topics = topics

@@ -15,13 +15,19 @@ NO_LOSS = {"unclean.leader.election.enable": "false", "retention.bytes": "-1"}
 
 
 def plan(
-    settings: Settings, topic: Topic, partitions: int, replicas: int | None = None
+    settings: Settings,
+    topic: Topic,
+    partitions: int,
+    replicas: int | None = None,
+    generation: int = 0,
 ) -> TopicPlan:
     replicas, config = replicas or replica_choices(settings.kafka)[0], {**topic.config, **NO_LOSS}
     # With one copy in sync, a write that was acknowledged dies with its broker.
     if in_sync := settings.kafka.min_insync_replicas or (2 if replicas >= 3 else None):
         config["min.insync.replicas"] = str(in_sync)
-    return TopicPlan(topic.name_in(settings), topic.size or partitions, replicas, config)
+    return TopicPlan(
+        topic.name_in(settings, generation), topic.size or partitions, replicas, config
+    )
 
 
 def replica_choices(kafka: KafkaSettings) -> range:
@@ -34,8 +40,10 @@ def replica_choices(kafka: KafkaSettings) -> range:
     return range(most, (kafka.replication_factor or in_sync) - 1, -1)
 
 
-def topic_names(settings: Settings, topics: Sequence[Topic]) -> dict[Topic, str]:
-    names = {topic: topic.name_in(settings) for topic in topics}
+def topic_names(
+    settings: Settings, topics: Sequence[Topic], generation: int = 0
+) -> dict[Topic, str]:
+    names = {topic: topic.name_in(settings, generation) for topic in topics}
     if len(set(names.values())) < len(names):
         raise BelfryError("Two topics have the same name. Check the `topics` settings.")
     return names
@@ -51,7 +59,7 @@ def partition_count(
     if recorded:
         check_partitions(recorded, settings.kafka.partitions or recorded)
         return recorded
-    own = [name for topic, name in names.items() if not topic.public and not topic.size]
+    own = [name for topic, name in names.items() if topic.has_generations]
     found = [existing[name].partitions for name in own if name in existing]
     if count := settings.kafka.partitions or next(iter(found), None):
         return count

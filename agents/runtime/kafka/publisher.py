@@ -13,8 +13,10 @@ from agents.runtime.kafka import client
 from agents.runtime.kafka.checkpoints import recorded_partitions
 from agents.runtime.kafka.cluster import Cluster, Connect, TopicInfo, TopicPartition
 from agents.runtime.kafka.errors import BROKER_ERRORS
+from agents.runtime.kafka.layouts import read_record
 from schemas.errors import Unavailable
 from schemas.ids import partition_hash
+from schemas.layouts import LayoutRecord
 from schemas.settings import Settings
 from schemas.stored import Stored, pack
 from schemas.topics import Topic
@@ -40,6 +42,7 @@ class Publisher:
         self._connection = AsyncExitStack()
         self._cluster: Cluster | None = None
         self._described: dict[str, TopicInfo] = {}
+        self._record: LayoutRecord | None = None
         self._recorded_partitions: int | None = None
 
     async def __aenter__(self) -> Self:
@@ -102,7 +105,11 @@ class Publisher:
     async def _write(self, queued: _Queued) -> None:
         if not self._cluster:
             self._cluster = await self._connection.enter_async_context(self._connect())
-        names = {topic: topic.name_in(self._settings) for topic in queued}
+        if not self._record and not all(topic.any_size or topic.size for topic in queued):
+            self._record = await read_record(self._cluster, self._settings)
+            self._recorded_partitions = self._record.partitions or self._recorded_partitions
+        generation = self._record.generation if self._record else 0
+        names = {topic: topic.name_in(self._settings, generation) for topic in queued}
         if unknown := set(names.values()) - self._described.keys():
             self._described |= await self._cluster.describe(unknown)
         placed: defaultdict[TopicPartition, list[Outgoing]] = defaultdict(list)
@@ -121,5 +128,5 @@ class Publisher:
         await self._cluster.publish({tp: own for tp, own in placed.items() if own})
 
     async def _disconnect(self) -> None:
-        self._cluster, self._described = None, {}
+        self._cluster, self._described, self._record = None, {}, None
         await self._connection.aclose()

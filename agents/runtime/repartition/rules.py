@@ -39,7 +39,7 @@ class Rules:
             for topic in agent.inputs:
                 if topic is agent.repartition_topic:
                     self.topics[topic] = topic.moves or partial(_by_agent, agent)
-                elif not (topic.public or topic.size):
+                elif topic.has_generations:
                     self.topics[topic] = topic.moves
 
     def of(self, table: Table[Any]) -> TableRule[Any] | None:

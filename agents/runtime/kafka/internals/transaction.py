@@ -1,6 +1,6 @@
 """The one transaction that holds a worker's outputs, changelog records and offsets."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from itertools import zip_longest
 from typing import Self
 
@@ -62,9 +62,17 @@ class FencedTransactions:
         return cls(connection, identity, node, await connection.coordinator(group))
 
     async def commit(
-        self, member: Member, records: Records, offsets: _Offsets, formats: BatchFormats
+        self,
+        member: Member,
+        records: Records,
+        offsets: _Offsets,
+        formats: BatchFormats,
+        confirm: Callable[[], Awaitable[None]] | None = None,
     ) -> dict[TopicPartition, int]:
-        """It takes three round trips: to register, to write and to end."""
+        """It takes three round trips: to register, to write and to end.
+
+        `confirm` is called once all is written. If it raises, the transaction is aborted.
+        """
         shares = self._connection.by_leader(records).items()
         await together(
             [
@@ -79,6 +87,12 @@ class FencedTransactions:
                 *(self._write(node, own, formats, ends) for node, own in shares),
             ]
         )
+        if confirm:
+            try:
+                await confirm()
+            except Exception:
+                await retry_until_ready(lambda: self._end(commits=False))
+                raise
         await retry_until_ready(self._end)
         return ends
 
@@ -102,8 +116,8 @@ class FencedTransactions:
         for code, topic in sorted(codes, key=lambda row: row[0] == _NOT_ATTEMPTED):
             check(code, topic, "write")
 
-    async def _end(self) -> None:
-        reply = await self._send(self._node, requests.EndTxnRequest(*self._identity, True))
+    async def _end(self, *, commits: bool = True) -> None:
+        reply = await self._send(self._node, requests.EndTxnRequest(*self._identity, commits))
         check(reply.error_code, self._name)
 
     async def _write(

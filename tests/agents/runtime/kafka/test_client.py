@@ -14,7 +14,7 @@ from aiokafka.protocol.produce import ProduceRequest_v7
 from aiokafka.protocol.types import Boolean, Float64, Int16, Int32
 
 from agents.runtime.kafka import errors
-from agents.runtime.kafka.admin import _until_served, ensure_topics
+from agents.runtime.kafka.admin import ensure_topics, until_served
 from agents.runtime.kafka.audit import inspect_topics
 from agents.runtime.kafka.client import connect
 from agents.runtime.kafka.cluster import BatchFormats, Member, TopicPartition, TopicPlan
@@ -77,7 +77,7 @@ async def test_a_quota_is_obeyed_and_reported(broker):
         quota = [([("client-id", name)], [("producer_byte_rate", 50_000.0, False)])]
         assert (await cluster.send(None, AlterQuotas(quota, False))).entries[0][0] == 0
         await cluster.create_topics([TopicPlan(name, 1, 1, {})])
-        await _until_served(cluster, [name])
+        await until_served(cluster, {name: 1})
         transactions, tp = await cluster.transactions(name, name, 60_000), TopicPartition(name, 0)
         while len(throttles) < 2:
             records = {tp: [(None, random.randbytes(50_000), [])]}

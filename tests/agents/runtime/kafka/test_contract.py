@@ -9,7 +9,7 @@ from uuid import uuid4
 import pytest
 
 from agents.runtime.kafka import client, errors
-from agents.runtime.kafka.admin import _until_served
+from agents.runtime.kafka.admin import until_served
 from agents.runtime.kafka.cluster import (
     EARLIEST,
     LATEST,
@@ -125,7 +125,7 @@ async def site(connect):
     async with connect() as cluster:
         created = await cluster.create_topics([TopicPlan(name, 2, 1, dict(BROKER_TIME))])
         assert created[name][0] == 0
-        await _until_served(cluster, [name])
+        await until_served(cluster, {name: 1})
         yield Site(connect, cluster, name)
 
 
