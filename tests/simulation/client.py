@@ -86,7 +86,7 @@ class MemoryCluster:
     async def rights(self, topics):
         return {}
 
-    async def create_topics(self, plans, dry_run):
+    async def create_topics(self, plans, *, dry_run=False):
         return await self.call(self.broker.create_topics, plans)
 
     async def configs(self, topics):

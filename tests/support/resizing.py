@@ -48,12 +48,15 @@ def finish(process):
     return process.returncode, output
 
 
-class _Ledger(Ledger):
+def _by_time(events):
     """A message's events from before and after a move are on different partitions."""
+    return sorted(events, key=lambda event: datetime.fromisoformat(event["at"]))
 
+
+class _Ledger(Ledger):
     def update(self):
         super().update()
-        for event in sorted(self._tail.all(), key=lambda each: datetime.fromisoformat(each["at"])):
+        for event in _by_time(self._tail.all()):
             self.latest[event["idempotencyKey"]] = event
         return self
 
@@ -180,7 +183,7 @@ class Traffic:
         until(lambda: erased() == {f"user-{number}" for number in ERASED})
         assert api.ask("GET", f"/v1/notifications/{self._first['notificationId']}").status == 404
 
-        events = statuses.to_end()
+        events = _by_time(statuses.to_end())
         for key in ["code--1", *sorted(self._keys)[::7]]:
             own = [event for event in events if event["idempotencyKey"] == key]
             found = api.get(f"/v1/notifications/{own[0]['notificationId']}/events")["items"]
