@@ -67,7 +67,7 @@ class Traffic:
     def __init__(self, site, worker, twilio, seed):
         self._site, self._worker, self._twilio, self._api = site, worker, twilio, worker.api
         self._crowd = Crowd(seed, groups=100)
-        self._keys, self._late_opt_outs = set(), []
+        self._keys, self._late_opt_outs, self._fan_outs = set(), [], 0
         self._stop, self._thread = threading.Event(), threading.Thread(target=self._produce)
         self._archive = worker.directory / "archive"
 
@@ -75,6 +75,7 @@ class Traffic:
         api = self._api
         populate(self._site, api, _EVERYONE)
         api.put("/v1/templates/linked", _LINKED)
+        api.put("/v1/templates/note", template("marketing"))
         self._first = api.post("/v1/notifications", request("linked", 0, 1, userId="user-64"))
         api.post(
             "/v1/notifications",
@@ -89,6 +90,8 @@ class Traffic:
             form = self._twilio.reply_form(profile(number)["phone"], "STOP", f"SM{number}")
             _, body, headers = self._twilio.signed(_PUBLIC_URL + _WEBHOOK, form)
             assert api.using(None).ask("POST", _WEBHOOK, body, headers).status < 300
+        for number in range(USERS):
+            api.put(f"/v1/audiences/club/members/user-{number}", None)
         self._thread.start()
         return self
 
@@ -124,13 +127,26 @@ class Traffic:
     def stop_worker(self, *, kills=False):
         """With deliveries in the backlog, an erasure under way, and the archive part written."""
         self._api.post("/v1/switches", {"action": "pause", "target": "provider", "name": "sms"})
+        self._switch_fan_out("pause")
         assert self._worker.run("archive", self._archive).returncode == 0
         for number in ERASED:
             self._api.delete(f"/v1/users/user-{number}")
         self._worker.kill() if kills else self._worker.stop()
 
+    def _switch_fan_out(self, action):
+        """Each stop leaves one request to the audience paused."""
+        switch = {"action": action, "target": "campaign", "name": "club"}
+        self._api.post("/v1/switches", switch)
+        if action == "pause":
+            self._fan_outs += 1
+            fields = {"templateId": "note", "audience": "club", "campaignId": "club"}
+            key = f"note-{self._fan_outs}"
+            fields |= {"idempotencyKey": key, "variables": {"text": key}}
+            self._api.post("/v1/notifications", fields)
+
     def start_worker(self):
         self._worker.start()
+        self._switch_fan_out("resume")
         self._api.post("/v1/switches", {"action": "resume", "target": "provider", "name": "sms"})
 
     def check(self):
@@ -138,7 +154,8 @@ class Traffic:
         ledger = _Ledger(site)  # Only now does its topic have all of its partitions.
         assert ledger.until_final(self._keys) == {"sent": len(self._keys)}
         assert ledger.faults(self._keys, twilio.calls) == []
-        assert set(Counter(call.text for call in twilio.calls).values()) == {1}
+        self._check_totals()
+        assert set(Counter((call.address, call.text) for call in twilio.calls).values()) == {1}
 
         outputs = site.tail("aggregated-notifications")
         until(
@@ -153,6 +170,17 @@ class Traffic:
         until(lambda: shown() == self._crowd.counts)
         self._check_consent(ledger)
         self._check_history()
+
+    def _check_totals(self):
+        offers = sum(key.startswith("offer") for key in self._keys) // 2
+        wanted = {f"sale-{n}": len(range(n, offers, 3)) for n in range(3)}
+        wanted["club"] = USERS * self._fan_outs
+
+        def totals():
+            return {name: self._api.get(f"/v1/campaigns/{name}")["totals"] for name in wanted}
+
+        until(lambda: totals() == {n: {"sms": {"sent": c}} for n, c in wanted.items()}, why=totals)
+        assert sum(call.text.startswith("note") for call in self._twilio.calls) == wanted["club"]
 
     def _check_consent(self, ledger):
         api, site = self._api, self._site

@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 import pytest
 
 from agents.aggregation import agent as aggregation
+from agents.audiences import agent as audiences
 from agents.runtime.agent import tables_of
 from agents.runtime.intake import Origin
 from agents.runtime.repartition.rules import Mover, Rules
@@ -17,11 +18,12 @@ from schemas.errors import BelfryError
 from schemas.ids import hash_in_id, hash_of, key_for, new_id
 from schemas.moves import Hop
 from schemas.stored import pack
+from tables.campaigns import CAMPAIGNS, total_of
 from tables.notifications import PACES, Pace
 from tables.store import PlainRecord, Position, prefix_end
 from tables.users import USERS, User
 from tests.formats import story
-from tests.support.scenes import Scene, bodies, offer
+from tests.support.scenes import Scene, bodies, offer, template
 from tests.support.world import World
 
 FANS = [f"fan{number}" for number in range(14)]
@@ -120,12 +122,14 @@ def busy_world(steps, counts):
     """Work of every kind, stopped part of the way through and moved, for each count."""
     world = Resizable(partitions=4)
     world.template("sale", offer("sms"))
+    world.template("note", template("email"))
     names = world.crowd(10)
     for name in names:
         likes = (world.event(fan, target_user_id=name) for fan in FANS)
         doomed = world.event("ben", target_user_id=name, entity_id="post_gone")
         world.publish(topics.ENGAGEMENT_EVENTS, *likes, doomed)
         world.send("order", name, f"later {name}", scheduleAt="2027-01-13T12:30:00Z")
+        world.update(name, "subscribe", audience="club")
     world.order("pause", "provider", "sms")
     for number, name in enumerate(names):
         world.send("order", name, f"held {name}")
@@ -148,6 +152,12 @@ def busy_world(steps, counts):
         world.engage("newcomer", target_user_id=name)
         request = world.request(userId=name, templateId="offer", variables={"text": name})
         world.publish(topics.NOTIFICATIONS_MARKETING, request)
+    world.engage("ben", target_user_id=None, target_audience="club", entity_id="post_club")
+    for audience in ("club", "everyone"):
+        fields = {"templateId": "note", "variables": {"text": audience}, "campaignId": audience}
+        world.publish(
+            topics.NOTIFICATIONS_TRANSACTIONAL, world.request(audience=audience, **fields)
+        )
     for count in counts:
         world.run_for(steps)
         world.resize(count)
@@ -164,13 +174,19 @@ def outcome(world):
         for number in range(10)
         for row in world.inbox(f"user{number}")["items"]
     }
+    parts = [CAMPAIGNS.decode(value) for _, _, value in world.stored("campaigns")]
     return {
         "rows": rows,
+        "totals": {
+            name: total_of(each for each in parts if each.campaign_id == name).counts
+            for name in {each.campaign_id for each in parts}
+        },
+        "fanned out": Counter(event["detail"] for event in world.statuses(reason="fanned_out")),
         "sms": Counter(bodies(world.sms)),
         # Whether an offer overtakes a misplaced opt-out is for the barrier, which is not here.
         "email": Counter(body for body in bodies(world.email) if body != "email user1"),
         "erased": Counter(event["userId"] for event in world.statuses(status="erased")),
-        "unfinished": world.unfinished() + world.stored("backlogs", "erasures-awaited"),
+        "unfinished": world.unfinished() + world.stored("backlogs", "erasures-awaited", "fan-outs"),
         "letters": world.letters(),
     }
 
@@ -180,19 +196,23 @@ def small_slices():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(erasure_sweeper, "ENTRIES_PER_SLICE", 2)
         patch.setattr(aggregation, "_DELETED_AT_ONCE", 1)
+        patch.setattr(audiences, "_FIRST_PAGE_SIZE", 1)
+        patch.setattr(audiences, "PAGE_SIZE", 1)
         yield
 
 
 @pytest.fixture(scope="module")
 def undisturbed(small_slices):
     found = outcome(busy_world(0, ()))
-    assert found["rows"] == {f"like:post_1:user{n}": len(FANS) + 1 - 4 for n in range(10)}
+    counts = {"post_1": len(FANS) + 1 - 4, "post_club": 1}
+    assert found["rows"] == {f"like:{p}:user{n}": c for p, c in counts.items() for n in range(10)}
+    assert found["email"]["email club"] == found["totals"]["club"]["email"]["sent"] == 10
     assert len(found["sms"]) == 9 + 9 + 8 + 5 and set(found["sms"].values()) == {1}
     assert list(found["erased"].values()) == [1] * 4
     return found
 
 
-@pytest.mark.parametrize("steps", [0, 3, 7, 12, 20, 30, 45, 60, 80, 100, 120, 140, 160, 180, 220])
+@pytest.mark.parametrize("steps", [0, 3, 12, *range(30, 400, 30)])
 def test_work_that_is_moved_at_any_point_ends_as_if_it_had_not_been(undisturbed, steps):
     counts = random.Random(steps).sample([1, 2, 3, 5, 6, 16], 2)
     assert outcome(busy_world(steps, counts)) == undisturbed
