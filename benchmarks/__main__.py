@@ -23,6 +23,7 @@ from benchmarks import (
     races,
     report,
     routes,
+    scaling,
     state,
 )
 from benchmarks.lab import LOAD_CORE, Figure, Lab
@@ -37,6 +38,8 @@ _ALL += [
     providers.newsletter,
     providers.providers,
     state.state,
+    scaling.scaling,
+    scaling.repartition,
 ]
 BENCHMARKS = {each.__name__: each for each in [*_ALL, purges.purges, growth.growth, growth.start]}
 RESULTS = Path(__file__).with_name("results")

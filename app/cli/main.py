@@ -23,6 +23,7 @@ COMMANDS = (
     "dlq",
     "archive",
     "topics",
+    "repartition",
     "doctor",
     "schemas",
 )

@@ -55,7 +55,8 @@ class MemoryDisk:
     def _nothing_to_do(self, *arguments):
         return []
 
-    check_cluster = adopt = discard = discard_corrupted = compact_if_due = close = _nothing_to_do
+    check_cluster = enter_generation = adopt = _nothing_to_do
+    discard = discard_corrupted = compact_if_due = close = _nothing_to_do
 
 
 class Machine:
