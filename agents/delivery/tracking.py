@@ -45,7 +45,10 @@ def on_timer(uow: UnitOfWork, key: bytes) -> None:
         return
     event = replace(sent, event_id=f"{delivery_id}.{status}", at=as_datetime(uow.now_ms))
     event.status, event.reason = cast(Status, status), "receipt"
+    event.segments = event.price = None  # They were counted when it was sent.
     uow.events.append(event)
+    if event.campaign_id and event.channel:
+        uow.campaign_counts.move(event.campaign_id, event.channel, None, event.status)
     batch.put(MARKS, mark_key, Mark("reached"))
 
 

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given, settings, strategies
 
 from agents.delivery.endpoint_limits import EndpointLimits, place_of
+from agents.inbox.badge import update_badge
 from agents.providers.base import AddressBusy, DeadAddress, InDoubt, RetryLater, Undeliverable
 from app.topics import needed_topics
 from tests.support import scenes
@@ -124,6 +125,7 @@ def test_a_browser_gets_alerts_with_its_keys_and_no_silent_updates():
     scene.update("owner", "device", platform="web", token=URL, keys=keys)
     scene.engage("ben", "cy")
     scene.advance("20m")
+    scene.with_inbox("owner", lambda inbox: update_badge(inbox._uow, "owner"))
     assert [(m.address, m.keys.auth, m.silent) for m in web.calls] == [(URL, keys["auth"], False)]
 
 

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.agents.audiences.test_audiences import totals
 from tests.support.scenes import Scene
 from tests.support.world import Scripted
 
@@ -31,6 +32,8 @@ def test_each_is_reported_once_even_weeks_later(scene):
     events = scene.statuses(notificationId=scene.sent)
     assert len({each["eventId"] for each in events}) == len(events)
     assert (events[-1]["campaignId"], events[-1]["channel"]) == ("spring", "email")
+    counted = {status: n for status, n in totals(scene, "spring")["email"].items() if n}
+    assert counted == {"delivered": 1, "opened": 1, "clicked": 1}
 
 
 def test_in_any_order_the_furthest_step_stands(scene):
