@@ -21,7 +21,8 @@ def update_badge(uow: UnitOfWork, user_id: str) -> None:
     about = NotificationMeta(new_id(now_ms, hash_of(user_id)), user_id, now_ms, priority="social")
     deliveries, why = deliveries_for(about, user, PUSH, None, 0, False, uow.controls.opt_in)
     routes = uow.dependencies.provider_router.routes
-    deliveries = [each for each in deliveries if routes(each)]
+    # A browser must show every push, or it drops the subscription.
+    deliveries = [each for each in deliveries if each.platform != "web" and routes(each)]
     if why or not deliveries or consent.opt_out(user, about, uow.controls.opt_in):
         return
     counters, due_ms = uow.counters(user_id), now_ms
