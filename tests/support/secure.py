@@ -84,8 +84,18 @@ class SecureBroker(EmbeddedBroker):
         }
         plain = f'{_MODULES}.plain.PlainLoginModule required user_{USER}="{PASSWORD}";'
         scram = f"{_MODULES}.scram.ScramLoginModule required;"
+        oauth = f"{_MODULES}.oauthbearer.OAuthBearerLoginModule required"
+        oauth += ' unsecuredLoginStringClaim_sub="broker";'
+        # A session then ends when its token does.
+        properties["listener.name.login.oauthbearer.connections.max.reauth.ms"] = "3600000"
+        properties["listener.name.clear.scram-sha-256.connections.max.reauth.ms"] = "4000"
         for listener, modules in {
-            "login": {"PLAIN": plain, "SCRAM-SHA-256": scram, "SCRAM-SHA-512": scram},
+            "login": {
+                "PLAIN": plain,
+                "SCRAM-SHA-256": scram,
+                "SCRAM-SHA-512": scram,
+                "OAUTHBEARER": oauth,
+            },
             "clear": {"SCRAM-SHA-256": scram},
         }.items():
             prefix = f"listener.name.{listener}"

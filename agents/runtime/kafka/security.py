@@ -5,6 +5,8 @@ import ssl
 from functools import cache
 from typing import Any
 
+from agents.runtime.kafka.bearer_tokens import tokens_for
+from agents.runtime.kafka.internals.login import renew_logins
 from agents.runtime.kafka.library_log import relay_warnings
 from schemas.errors import Unavailable
 from schemas.settings import KafkaSettings
@@ -13,20 +15,26 @@ _SERVER = re.compile(r"([\w.-]+|\[[0-9A-Fa-f:.]+\])(:\d{1,5})?")
 
 
 def client_options(settings: KafkaSettings) -> dict[str, Any]:
-    protocol = settings.security_protocol or _implied_protocol(settings)
+    tokens = tokens_for(settings)
+    if not tokens and (settings.oauth_token_url or settings.oauth_client_id):
+        raise Unavailable('The OAuth settings need kafka.sasl_mechanism = "OAUTHBEARER"')
+    protocol = settings.security_protocol or ("sasl_ssl" if tokens else _implied_protocol(settings))
     encrypted, logs_in = protocol.endswith("ssl"), protocol.startswith("sasl")
-    if logs_in and not (settings.username and settings.password):
+    if logs_in and not (tokens or (settings.username and settings.password)):
         raise Unavailable(f"{protocol} needs the settings kafka.username and kafka.password")
     if settings.key_file and not settings.cert_file:
         raise Unavailable("kafka.key_file needs the setting kafka.cert_file")
     files = settings.ca_file, settings.cert_file, settings.key_file
     relay_warnings()
+    if logs_in:
+        renew_logins()
     return {
         "bootstrap_servers": _servers(settings.bootstrap),
         "client_id": settings.group,
         "security_protocol": protocol.upper(),
         "ssl_context": _tls(*files) if encrypted else None,
-        "sasl_mechanism": settings.sasl_mechanism,
+        "sasl_mechanism": "OAUTHBEARER" if tokens else settings.sasl_mechanism,
+        "sasl_oauth_token_provider": tokens,
         "sasl_plain_username": settings.username,
         "sasl_plain_password": settings.password and settings.password.reveal(),
     }

@@ -1,14 +1,18 @@
 """Workers and commands on a real broker that asks for TLS, logins and ACLs."""
 
+import asyncio
 import logging
 from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
 
+from agents.runtime.kafka.client import connect
 from app.cli.main import main
 from app.files import sending
+from app.settings import load_settings
 from tests.support.deployment import Deployment, until
+from tests.support.fakes.oauth import CLIENT_SECRET, FakeOAuth
 from tests.support.files import as_csv, like
 from tests.support.secure import PASSWORD, USER, Authority, SecureBroker
 
@@ -35,7 +39,13 @@ def site(kafka, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def ways(kafka, tmp_path_factory):
+def oauth():
+    with FakeOAuth() as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def ways(kafka, oauth, tmp_path_factory):
     """Kafka settings by name: the right ones, then the mistakes."""
     stranger = Authority(tmp_path_factory.mktemp("stranger"), "stranger")
     tls, mtls, login = (
@@ -50,6 +60,10 @@ def ways(kafka, tmp_path_factory):
         "plain": login | LOGIN,
         "scram 256 without tls": clear | LOGIN | {"sasl_mechanism": "SCRAM-SHA-256"},
         "scram 512": login | LOGIN | {"sasl_mechanism": "SCRAM-SHA-512"},
+        "oauth": login | oauth.settings(oauth_scope="brief"),
+        "wrong client secret": login | oauth.settings(oauth_client_secret=WRONG_PASSWORD),
+        "wrong token url": login | oauth.settings(oauth_token_url=oauth.url),
+        "expired token": login | oauth.settings(oauth_scope="stale"),
         "wrong password": login | wrong,
         "wrong scram password": login | wrong | {"sasl_mechanism": "SCRAM-SHA-256"},
         "wrong mechanism": clear | LOGIN,
@@ -71,7 +85,7 @@ def ways(kafka, tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    "way", ["tls", "mutual tls", "plain", "scram 256 without tls", "scram 512"]
+    "way", ["tls", "mutual tls", "plain", "scram 256 without tls", "scram 512", "oauth"]
 )
 def test_a_published_like_becomes_an_alert(site, ways, way):
     with site.worker(start=False, kafka=ways[way]) as worker:
@@ -80,8 +94,26 @@ def test_a_published_like_becomes_an_alert(site, ways, way):
         alerts = site.tail("aggregated-notifications")
         until(lambda: way in str(alerts.all()), why=lambda: worker.log)
         worker.stop()
-    assert PASSWORD not in worker.log + published.stdout + published.stderr
+    said = worker.log + published.stdout + published.stderr
+    assert not any(secret in said for secret in (PASSWORD, CLIENT_SECRET, "eyJhbGci"))
     assert "Cannot connect" not in worker.log
+
+
+def environ(way):
+    return {f"BELFRY_KAFKA__{name.upper()}": value for name, value in way.items()}
+
+
+async def test_busy_connections_outlive_their_sessions(ways, oauth):
+    """Each session lasts 4 seconds. No call here retries, so a cut connection would raise."""
+
+    async def keep_asking(way):
+        async with connect(load_settings(environ=environ(ways[way])).kafka) as cluster:
+            for _ in range(90):
+                await asyncio.gather(*(cluster.describe([]) for _ in range(3)), asyncio.sleep(0.1))
+
+    before = len(oauth.tokens)
+    await asyncio.gather(keep_asking("oauth"), keep_asking("scram 256 without tls"))
+    assert len(oauth.tokens) >= before + 3
 
 
 def test_a_worker_says_once_that_its_password_is_wrong_and_never_shows_it(site, ways):
@@ -98,6 +130,9 @@ def test_a_worker_says_once_that_its_password_is_wrong_and_never_shows_it(site, 
     [
         ("wrong password", "refused kafka.username and kafka.password"),
         ("wrong scram password", "refused kafka.username and kafka.password"),
+        ("wrong client secret", "kafka.oauth_token_url answered 401 (invalid_client)"),
+        ("wrong token url", "kafka.oauth_token_url answered 200 (no token)"),
+        ("expired token", "it refused the token"),
         ("wrong mechanism", "does not offer this kafka.sasl_mechanism"),
         ("no password", "needs the settings kafka.username and kafka.password"),
         ("no login", "whether it wants a login"),
@@ -120,7 +155,7 @@ def test_publish_names_the_mistake(ways, mistake, cause, caplog, monkeypatch):
     monkeypatch.setattr(sending, "TIMEOUT_S", 0)
     monkeypatch.setattr("agents.runtime.kafka.library_log._REPEAT_AFTER_S", 0)
     caplog.set_level(logging.DEBUG)
-    env = {f"BELFRY_KAFKA__{name.upper()}": value for name, value in ways[mistake].items()}
+    env = environ(ways[mistake])
     result = CliRunner().invoke(main, ["publish", "engagement", "-"], as_csv(like()), env)
     said = caplog.text + result.output
     assert result.exit_code == 1 and "Error: " in result.output
