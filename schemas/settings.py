@@ -36,13 +36,31 @@ class KafkaSettings(Struct, frozen=True):
     session_timeout: Duration = Duration(6 * SECOND_MS)
     """How long a worker may be silent before its partitions move."""
     security_protocol: Literal["plaintext", "ssl", "sasl_plaintext", "sasl_ssl"] | None = None
-    """By default `sasl_ssl` with a username, `ssl` with a certificate, and else `plaintext`."""
-    sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] = "PLAIN"
+    """By default `sasl_ssl` with a login, `ssl` with a certificate, and else `plaintext`."""
+    sasl_mechanism: Literal[
+        "PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER", "AWS_MSK_IAM"
+    ] = "PLAIN"
     """How to log in."""
     username: str | None = None
     """For SASL."""
     password: Secret | None = None
     """For SASL."""
+    oauth_token_url: Url | None = None
+    """For `OAUTHBEARER`: where to get tokens, by the client credentials grant."""
+    oauth_client_id: str | None = None
+    """For `OAUTHBEARER`."""
+    oauth_client_secret: Secret | None = None
+    """For `OAUTHBEARER`."""
+    oauth_scope: str | None = None
+    """The scopes to ask for, with spaces between."""
+    oauth_audience: str | None = None
+    """The audience to ask for, if the server wants one."""
+    oauth_extensions: dict[Word, Annotated[str, Meta(pattern=r"^[ -~]+\Z")]] = field(
+        default_factory=dict
+    )
+    """SASL extensions to send to the broker with each token."""
+    aws_region: Word | None = None
+    """For `AWS_MSK_IAM`: the cluster's region."""
     ca_file: str | None = None
     """The certificates to trust. By default, the system's."""
     cert_file: str | None = None

@@ -7,6 +7,7 @@
 | `fetch` | The record parser | Build an object for each record, and share one fetch among lanes |
 | `transaction` | The batch builder | Let a deposed worker commit |
 | `group` | The coordinator's generation, rejoin and task | Keep them private |
+| `login` | The connection's class, and its SASL handshake | Never log in again |
 
 Replies are unpacked by position, in the order of their `SCHEMA`. The contract tests in
 `tests/agents/runtime/kafka` run all of this against a real broker.
