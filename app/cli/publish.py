@@ -1,7 +1,6 @@
 """`belfry publish`: a file's rows onto a topic."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -9,15 +8,15 @@ from app.cli.options import with_settings
 from app.files.options import FileOptions, with_file
 from schemas.settings import Settings
 
-if TYPE_CHECKING:
-    from agents.mapping.kinds import MessageKind
-
 _HOW_FILES_ARE_READ = (
     "FILE is CSV or JSON Lines, gzipped or not; - is standard input. A column that is named like "
     "a field fills it. Bad rows are reported and left out, and the exit status is then 1."
 )
 _dry_run = click.option(
     "--dry-run", is_flag=True, help="Check every row and show a few. Needs no broker."
+)
+_partial = click.option(
+    "--partial", is_flag=True, help="Accept an export that has had lines added or removed."
 )
 
 
@@ -33,8 +32,9 @@ def publish() -> None:
 def engagement(settings: Settings, file: FileOptions, dry_run: bool) -> None:
     """Publish likes, comments and other engagement events."""
     from agents.mapping.kinds import engagement_kind
+    from app.files.publishing import publish_file
 
-    _publish(settings, engagement_kind(settings), file, dry_run)
+    publish_file(settings, engagement_kind(settings), file, dry_run=dry_run)
 
 
 @publish.command(epilog=_HOW_FILES_ARE_READ)
@@ -56,30 +56,47 @@ def notifications(
     that is named like one of the template's variables fills it.
     """
     from app.files.notifications import notification_kind
+    from app.files.publishing import publish_file
 
-    _publish(settings, notification_kind(templates), file, dry_run)
+    publish_file(settings, notification_kind(templates), file, dry_run=dry_run)
 
 
 @publish.command(epilog=_HOW_FILES_ARE_READ)
 @with_file
+@_partial
 @_dry_run
 @with_settings
-def users(settings: Settings, file: FileOptions, dry_run: bool) -> None:
-    """Publish users' profiles, devices and preferences.
+def users(settings: Settings, file: FileOptions, partial: bool, dry_run: bool) -> None:
+    """Publish users' profiles, devices and preferences, or restore an export of them.
 
     A row needs userId, and may have email, phone, locale, timezone, token with platform, and
     preferences such as channels.sms. An empty cell changes nothing.
     """
     from agents.mapping.kinds import user_kind
+    from app.exports.users import DATASET
     from app.files.origin import from_file
+    from app.files.publishing import publish_file
 
-    _publish(settings, from_file(user_kind()), file, dry_run)
+    kind = from_file(user_kind())
+    publish_file(settings, kind, file, dry_run=dry_run, dataset=DATASET, is_partial=partial)
 
 
-def _publish(settings: Settings, kind: MessageKind[Any], file: FileOptions, dry_run: bool) -> None:
-    from app.files.publishing import preview_file, publish_file
+@publish.command(epilog=_HOW_FILES_ARE_READ)
+@with_file
+@_partial
+@_dry_run
+@with_settings
+def suppressions(settings: Settings, file: FileOptions, partial: bool, dry_run: bool) -> None:
+    """Suppress a list of addresses, or restore an export of suppressions.
 
-    if dry_run:
-        preview_file(kind, file)
-    else:
-        publish_file(settings, kind, file)
+    A row needs address, email or phone, and a reason: bounce, complaint, stop, or unsubscribe,
+    which ends only marketing. It may have a time, as since.
+    """
+    from app.exports.suppressions import DATASET
+    from app.files.publishing import publish_file
+    from app.files.suppressions import send, suppression_kind
+
+    kind = suppression_kind()
+    publish_file(
+        settings, kind, file, dry_run=dry_run, dataset=DATASET, is_partial=partial, send=send
+    )

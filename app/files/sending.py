@@ -7,14 +7,26 @@ from contextlib import contextmanager
 
 from agents.runtime.kafka.publisher import Publisher
 from schemas.settings import Settings
+from schemas.stored import Stored
 from schemas.topics import Topic
 
 BATCH_BYTES = 2_000_000
+_POSTS_AT_ONCE = 10_000
 # Long enough for a cluster to choose a new leader, short enough to report a wrong address.
 TIMEOUT_S = 10.0
 
 
-class Sender:
+class Messages:
+    """Takes messages and drops them, for a pass that only checks a file."""
+
+    def add(self, topic: Topic, key: str, value: bytes) -> None:
+        """For a public topic."""
+
+    def post(self, topic: Topic, hashed: int, value: Stored) -> None:
+        """For an internal topic, with a partition hash in place of the key."""
+
+
+class Sender(Messages):
     """Publishes messages in batches, from blocking code. Its event loop runs only in `flush`."""
 
     def __init__(self, publisher: Publisher, runner: asyncio.Runner) -> None:
@@ -22,6 +34,7 @@ class Sender:
         self._publisher = publisher
         self._runner = runner
         self._batches: dict[Topic, list[tuple[str, bytes]]] = defaultdict(list)
+        self._posts: dict[Topic, list[tuple[int, Stored]]] = defaultdict(list)
         self._size = 0
 
     def add(self, topic: Topic, key: str, value: bytes) -> None:
@@ -30,11 +43,20 @@ class Sender:
         if self._size >= BATCH_BYTES:
             self.flush()
 
+    def post(self, topic: Topic, hashed: int, value: Stored) -> None:
+        self._posts[topic].append((hashed, value))
+        if len(self._posts[topic]) >= _POSTS_AT_ONCE:
+            self.flush()
+
     def flush(self) -> None:
         for topic, records in self._batches.items():
             self._runner.run(self._publisher.publish(topic, records))
             self.acknowledged[topic] += len(records)
+        for topic, values in self._posts.items():
+            self._runner.run(self._publisher.post(topic, values))
+            self.acknowledged[topic] += len(values)
         self._batches.clear()
+        self._posts.clear()
         self._size = 0
 
 

@@ -7,6 +7,7 @@ import sys
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -44,6 +45,8 @@ class Source(io.BufferedIOBase):
         self._stream = stream
         self._is_pipe = not stream.seekable()
         self._ahead: bytes = stream.read(len(_GZIP_MAGIC))
+        self._peeked: list[Line] = []
+        self._lines = self._read_lines()
 
     def readable(self) -> bool:
         return True
@@ -60,7 +63,18 @@ class Source(io.BufferedIOBase):
 
     read = read1
 
+    def peek(self) -> Iterator[str]:
+        """The opening lines that are not blank, which `lines` will give again."""
+        yield from (text for _, text in self._peeked)
+        for line in self._lines:
+            if not line[1].isspace():
+                self._peeked.append(line)
+                yield line[1]
+
     def lines(self) -> Iterator[Line]:
+        return chain(self._peeked, self._lines)
+
+    def _read_lines(self) -> Iterator[Line]:
         binary: Any = gzip.GzipFile(fileobj=self) if self._ahead == _GZIP_MAGIC else self
         # Stray bytes survive as far as their row, which can then be named and left out.
         text = io.TextIOWrapper(binary, encoding="utf-8-sig", errors="surrogateescape")

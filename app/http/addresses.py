@@ -1,16 +1,18 @@
 """Who holds an address, and whether it is suppressed."""
 
 from functools import partial
+from typing import Literal
 
 from msgspec import Struct
 
 from agents.runtime.batch import Batch
 from app.http.routes import Call, Routes, Services
-from schemas.addresses import SuppressionReason, clean_address, fingerprint, masked
+from schemas.addresses import SuppressionReason, clean_address, clean_contact, fingerprint, masked
 from schemas.errors import NotFound
 from schemas.messages import AddressChange
 from schemas.times import rfc3339
 from schemas.topics import ADDRESS_NEWS
+from schemas.wire import parse_json
 from tables.addresses import address_hash
 
 routes = Routes()
@@ -25,6 +27,11 @@ class AddressView(Struct, rename="camel"):
     user_ids: list[str]
     unsubscribed: bool
     """Whether its reader has ended marketing to it, by a link."""
+
+
+class NewSuppression(Struct, forbid_unknown_fields=True):
+    reason: SuppressionReason | Literal["unsubscribe"]
+    """The last ends only marketing."""
 
 
 @routes.add("GET", "/v1/addresses/{address:.+}", "read", reply=AddressView)
@@ -55,16 +62,34 @@ async def read_suppression(services: Services, call: Call) -> AddressView:
     return view
 
 
+@routes.add("PUT", "/v1/suppressions/{address:.+}", "users", body=NewSuppression, reply=AddressView)
+async def suppress(services: Services, call: Call) -> AddressView:
+    """Stop sending to an email address or a phone number, whoever holds it now or later.
+
+    The reply comes once its holders' profiles say so.
+    """
+    address = clean_contact(call["address"], "address")
+    await _change(services, parse_json(call.body, NewSuppression).reason, address)
+    view: AddressView = await read_address(services, call)
+    return view
+
+
 @routes.add("DELETE", "/v1/suppressions/{address:.+}", "admin", status=204)
 async def lift_suppression(services: Services, call: Call) -> None:
     """Send to an address again, marketing too.
 
     The reply comes once its holders' profiles say so.
     """
-    agent, key = services.agents.addresses, fingerprint(clean_address(call["address"]))
+    await _change(services, "lift", clean_address(call["address"]))
 
-    def lift(batch: Batch) -> None:
-        agent.on_records(batch, [AddressChange("lift", key, batch.now_ms)])
 
-    await services.runtime.call(agent, address_hash(key), lift)
+async def _change(
+    services: Services, kind: SuppressionReason | Literal["unsubscribe", "lift"], address: str
+) -> None:
+    agent, key = services.agents.addresses, fingerprint(address)
+
+    def change(batch: Batch) -> None:
+        agent.on_records(batch, [AddressChange(kind, key, batch.now_ms, address=address)])
+
+    await services.runtime.call(agent, address_hash(key), change)
     await services.runtime.until_read(ADDRESS_NEWS)

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from agents.mapping.kinds import user_kind
@@ -95,3 +97,15 @@ def test_a_bad_row_names_its_field():
     assert phone.startswith("line 2: phone: must be + and a country code")
     assert platform == "line 3: platform: is required"
     assert len(found.messages) == 1
+
+
+def test_columns_choose_within_a_category_and_a_bad_row_keeps_its_opt_outs():
+    found = read(
+        "userId,email,categories.offers.Push,categories.offers.digest,muted.actors.Ben\n"
+        "1,,No,Daily,yes\n2,broken,No,,\n",
+        kind=(kind := user_kind()),
+    )
+    good, salvaged = (kind.decode(json.dumps(each).encode()) for each in found.messages)
+    assert good.categories == {"offers": {"push": False, "digest": "daily"}}
+    assert good.muted.actors == {"Ben": True}
+    assert salvaged.categories == {"offers": {"push": False}} and len(found.bad) == 1

@@ -1,5 +1,6 @@
 """Keys and secrets change while old and new workers run side by side."""
 
+import tomllib
 from itertools import pairwise, permutations
 
 import pytest
@@ -12,7 +13,10 @@ from app.dashboard.session import cookie_for, signed_in
 from app.http.auth import Keys
 from app.http.problems import Unauthenticated
 from schemas.errors import BelfryError
-from tests.support.scenes import settings
+from tests.support.deployment import until
+from tests.support.fakes import FakeSmtp
+from tests.support.scenes import offer, settings
+from tests.support.world import PUBLIC_URL
 
 OLD, NEW = "the-old-signing-secret", "the-new-signing-secret"
 
@@ -90,3 +94,41 @@ def test_one_callers_previous_key_cannot_be_anothers_key():
     ).callers
     with pytest.raises(BelfryError, match="same key"):
         Keys(callers, Controls(), open_to_this_machine=False)
+
+
+def test_a_rolling_restart_repeats_no_message_and_breaks_no_link(deploy):
+    def stage(secret, previous, *keys):
+        shop = {"key": keys[0], "previous_keys": [*keys[1:]], "scopes": ["send"]}
+        http = {"secret": secret, "previous_secrets": [previous], "public_url": PUBLIC_URL}
+        return {"callers": {"shop": shop}, "http": http}
+
+    with FakeSmtp() as smtp:
+        site = deploy(providers={"mail": smtp.settings}, **stage(OLD, NEW, "old-key", "new-key"))
+        first = site.worker()
+        first.api.put("/v1/templates/sale", tomllib.loads(offer()))
+        names = [f"user{number}" for number in range(8)]
+
+        def submit(api, name):
+            request = {"idempotencyKey": "sale", "templateId": "sale", "userId": name}
+            return api.post("/v1/notifications", request)["notificationId"]
+
+        for name in names:
+            first.api.put(f"/v1/users/{name}", {"email": f"{name}@example.com"})
+        sent = [submit(first.api.using("old-key"), name) for name in names]
+        until(lambda: len(smtp.accepted) == len(names))
+
+        second = site.worker(**stage(NEW, OLD, "new-key", "old-key"))
+        site.until_shared_by(2)
+        assert [submit(second.api.using("new-key"), name) for name in names] == sent
+        for issuer, other in permutations([first.api, second.api]):
+            for name in names:  # Each worker owns some of them, and passes the rest on.
+                token = issuer.post(f"/v1/users/{name}/token")["token"]
+                assert other.using(token).ask("GET", f"/v1/users/{name}/inbox").status == 200
+        first.stop()
+        for name in names:
+            path = "/unsubscribe/" + tokens.issue(OLD.encode(), "unsubscribe", name)
+            until(lambda path=path: second.api.ask("POST", path).status == 200)
+            assert second.api.get(f"/v1/users/{name}/preferences")["categories"] == {
+                "marketing": False
+            }
+        assert len(smtp.accepted) == len(names)

@@ -1,0 +1,43 @@
+"""`belfry export`"""
+
+import click
+
+from app.cli.options import with_settings
+from app.words import counted
+from schemas.errors import BelfryError
+from schemas.settings import Settings
+
+
+@click.command()
+@click.argument("dataset", type=click.Choice(["users", "suppressions"]))
+@with_settings
+def export(settings: Settings, dataset: str) -> None:
+    """Write all users or suppressions to standard output, as JSON Lines.
+
+    `belfry publish` reads them back. It reads Kafka, and needs no worker.
+    """
+    import asyncio
+    import sqlite3
+    from contextlib import closing
+    from functools import partial
+    from importlib import import_module
+
+    from app.exports import framing
+    from app.exports.snapshot import Snapshot
+    from app.topics import connected
+
+    chosen, note = import_module(f"app.exports.{dataset}").DATASET, partial(click.echo, err=True)
+
+    async def run() -> int:
+        async with connected(settings) as cluster:
+            with closing(Snapshot(cluster, settings)) as snapshot:
+                records = await chosen.records(snapshot, note)
+                try:
+                    return framing.write(chosen, records, click.get_binary_stream("stdout"))
+                except OSError as error:  # Not Kafka's, as `connected` would take it to be.
+                    raise BelfryError(f"Cannot write the export: {error.strerror}") from None
+
+    try:
+        note(f"Exported {counted(asyncio.run(run()), 'record')}.")
+    except sqlite3.OperationalError as error:
+        raise BelfryError(f"Cannot write a temporary file ({error}). Set TMPDIR.") from None

@@ -1,0 +1,60 @@
+"""The steps of docs/moving-data.md, with real workers."""
+
+import json
+import tomllib
+
+from tests.support.deployment import until
+from tests.support.fakes import FakeSmtp
+from tests.support.scenes import template
+
+DATASETS = ("suppressions", "users")
+USERS = """\
+user_id,email,channels.email,data.first_name
+ana,ana@example.com,,Ana
+ben,ben@example.com,no,Ben
+cy,cy@example.com,,Cy
+dee,dee@example.com,,Dee
+"""
+BOUNCES = "email,created\nCY@example.com,1700000000\nstranger@example.com,1700000000\n"
+
+
+def run(worker, *arguments, stdin=None):
+    done = worker.run(*arguments, stdin=stdin)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def test_a_list_moves_in_and_a_backup_is_restored_and_only_the_willing_are_mailed(deploy):
+    with FakeSmtp() as smtp:
+        old = deploy(kafka={"partitions": 3}).worker(wait=False)
+        new = deploy(kafka={"partitions": 2}, providers={"mail": smtp.settings}).worker()
+        old.wait_until_ready()
+        run(old, "publish", "suppressions", "-", "--set", "reason=bounce", stdin=BOUNCES)
+        run(old, "publish", "users", "-", stdin=USERS)
+        until(lambda: old.api.ask("GET", "/v1/users/cy").body.get("suppressed"))
+        until(lambda: old.api.ask("GET", "/v1/users/dee").status == 200)
+        put = old.api.put("/v1/suppressions/dee@example.com", {"reason": "complaint"})
+        assert (put["reason"], put["userIds"]) == ("complaint", ["dee"])
+        old.stop()
+        backup = {name: run(old, "export", name) for name in DATASETS}
+        listed = {json.loads(line)["address"] for line in backup["suppressions"].splitlines()}
+        assert listed == {"CY@example.com", "stranger@example.com", "dee@example.com"}
+
+        cut = new.run("publish", "users", "-", stdin=backup["users"][:-9])
+        assert cut.returncode == 1 and "line 4: the export is damaged" in cut.stderr
+        assert new.api.ask("GET", "/v1/users/ana").status == 404
+        for name, content in backup.items():
+            run(new, "publish", name, "-", stdin=content)
+        until(lambda: {name: run(new, "export", name) for name in DATASETS} == backup)
+
+        new.api.put("/v1/templates/news", tomllib.loads(template("email")))
+        statuses = {}
+        for user_id in ("ana", "ben", "cy", "dee"):
+            request = {"idempotencyKey": "1", "templateId": "news", "userId": user_id}
+            path = (
+                "/v1/notifications/" + new.api.post("/v1/notifications", request)["notificationId"]
+            )
+            until(lambda path=path: new.api.get(path)["status"] != "queued")
+            statuses[user_id] = new.api.get(path)["status"]
+        assert statuses == {"ana": "sent"} | dict.fromkeys(("ben", "cy", "dee"), "suppressed")
+        assert [call.address for call in smtp.accepted] == ["ana@example.com"]
