@@ -9,10 +9,10 @@ from schemas.settings import Settings
 
 
 @click.command()
-@click.argument("dataset", type=click.Choice(["users", "suppressions"]))
+@click.argument("dataset", type=click.Choice(["users", "suppressions", "audiences"]))
 @with_settings
 def export(settings: Settings, dataset: str) -> None:
-    """Write all users or suppressions to standard output, as JSON Lines.
+    """Write all users, suppressions or audience members to standard output, as JSON Lines.
 
     `belfry publish` reads them back. It reads Kafka, and needs no worker.
     """

@@ -52,8 +52,8 @@ def notifications(
 ) -> None:
     """Publish requests to notify users.
 
-    A row needs idempotencyKey, templateId, and userId or an address such as to.email. A column
-    that is named like one of the template's variables fills it.
+    A row needs idempotencyKey, templateId, and userId, audience or an address such as to.email.
+    A column that is named like one of the template's variables fills it.
     """
     from app.files.notifications import notification_kind
     from app.files.publishing import publish_file
@@ -100,3 +100,21 @@ def suppressions(settings: Settings, file: FileOptions, partial: bool, dry_run: 
     publish_file(
         settings, kind, file, dry_run=dry_run, dataset=DATASET, is_partial=partial, send=send
     )
+
+
+@publish.command(epilog=_HOW_FILES_ARE_READ)
+@with_file
+@_partial
+@_dry_run
+@with_settings
+def audiences(settings: Settings, file: FileOptions, partial: bool, dry_run: bool) -> None:
+    """Add users to audiences, or restore an export of them.
+
+    A row needs userId and audience. With type as unsubscribe, the user leaves it.
+    """
+    from app.exports.audiences import DATASET
+    from app.files.audiences import member_kind
+    from app.files.publishing import publish_file
+
+    kind = member_kind()
+    publish_file(settings, kind, file, dry_run=dry_run, dataset=DATASET, is_partial=partial)

@@ -45,6 +45,7 @@ def restore(record: SuppressionRecord, messages: Messages) -> None:
     if not (changes and record.reason == "unsubscribe"):
         changes.append(AddressChange(record.reason, key, max(at_ms, 0), address=address))
     for change in changes:
+        change.is_restored = bool(record.export)
         messages.post(ADDRESS_CHANGES, address_hash(key), change)
 
 

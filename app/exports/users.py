@@ -7,16 +7,19 @@ undoing an opt-out, and the input topic can be replayed on top of it.
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from datetime import datetime
+from itertools import batched
 from typing import Any
 
 import msgspec
 from msgspec import Struct, field
 
+from agents.users import consent_history, id_backfill
 from agents.users.preferences import preferences_of
 from app.exports.framing import Dataset, Exported, Warn
 from app.exports.snapshot import Scratch, Snapshot
 from app.files.sending import Messages
 from app.words import counted
+from schemas.consent import PastChange
 from schemas.content import ChannelName, Platform
 from schemas.endpoints import EndpointChannel, PushKeys
 from schemas.ids import key_for
@@ -24,13 +27,12 @@ from schemas.preferences import Muted
 from schemas.times import as_datetime, epoch_ms
 from schemas.topics import NOTIFICATION_STATUS, USER_UPDATES
 from schemas.users import MAX_UPDATE_BYTES, Categories, QuietHours, decode_update
-from tables.addresses import ADDRESSES, HOLDERS
-from tables.inbox import ROWS
 from tables.users import USERS, User
 
 _SINGLE = ("email", "phone", "locale", "timezone", "quietHours")
 # Within what one update may hold.
 _VALUES_AT_ONCE, _BYTES_AT_ONCE = 400, MAX_UPDATE_BYTES // 2
+_CHANGES_AT_ONCE = 20
 
 _Path = tuple[str, ...]
 _encode = msgspec.json.Encoder().encode
@@ -71,6 +73,7 @@ class UserRecord(Exported):
     """When the values above were set, apart from those in `changed_at`."""
     changed_at: dict[str, datetime] = field(default_factory=dict)
     """By a value's path, as in `channels/sms`."""
+    consent_history: list[PastChange] = field(default_factory=list)
 
 
 def record_of(user_id: str, user: User) -> UserRecord:
@@ -95,6 +98,7 @@ def record_of(user_id: str, user: User) -> UserRecord:
             for e in user.endpoints
         ],
     )
+    record.consent_history = consent_history.history_of(user)
     stamps = {"/".join(path): _stamp(user, path) for path, _ in _values(record)}
     if counts := Counter(filter(None, stamps.values())):
         usual_ms = max(counts, key=lambda ms: (counts[ms], ms))
@@ -106,8 +110,9 @@ def record_of(user_id: str, user: User) -> UserRecord:
 
 
 def restore(record: UserRecord, messages: Messages) -> None:
+    common = {"userId": record.user_id, "via": "file", "source": consent_history.RESTORE_SOURCE}
     for update in _updates(record):
-        raw = _encode({"userId": record.user_id, "source": "export"} | update)
+        raw = _encode(common | update)
         messages.add(USER_UPDATES, decode_update(raw).user_id, raw)
 
 
@@ -141,7 +146,7 @@ def _stamp(user: User, path: _Path) -> int:
 
 
 def _updates(record: UserRecord) -> Iterator[dict[str, Any]]:
-    """Addresses come last, so that nothing can reach a user whose opt-outs are not yet back."""
+    """Choices come before addresses, so that nothing reaches a user whose opt-outs are not back."""
     by_time = defaultdict[int, list[tuple[_Path, Any]]](list)
     for path, value in _values(record):
         at = record.changed_at.get("/".join(path), record.updated_at)
@@ -155,6 +160,10 @@ def _updates(record: UserRecord) -> Iterator[dict[str, Any]]:
                 updates.append({"type": "profile", "updatedAt": update["updatedAt"]} | addresses)
     for kind, parts in (("device", record.devices), ("endpoint", record.endpoints)):
         updates += ({"type": kind} | msgspec.to_builtins(part) for part in parts)
+    if (history := record.consent_history) or record.channels or record.categories:
+        at = history[-1].updated_at if history else record.updated_at
+        for some in list(batched(history, _CHANGES_AT_ONCE, strict=False)) or [()]:
+            updates.append({"type": "preferences", "updatedAt": at, "consentHistory": some})
     yield from updates or [{"type": "profile"}]
 
 
@@ -204,9 +213,8 @@ async def _find_ids(snapshot: Snapshot, ids: Scratch) -> None:
     def note(names: Iterator[str]) -> None:
         ids.update((key_for(name), name.encode()) for name in names)
 
-    note(holder.user_id for _, holder in await snapshot.copy(HOLDERS))
-    note(each.sole_holder[0] for _, each in await snapshot.copy(ADDRESSES) if each.sole_holder)
-    note(row.user_id for _, row in await snapshot.copy(ROWS))
+    for table, id_in in id_backfill.SOURCES:
+        note(name for _, value in await snapshot.copy(table) if (name := id_in(value)))
     for topic in (USER_UPDATES, NOTIFICATION_STATUS):
         async for some in snapshot.read(topic):
             note(record.key.decode(errors="replace") for record in some if record.key)

@@ -2,10 +2,12 @@
 
 import shlex
 from collections.abc import Callable, Iterable
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 from agents.mapping.cells import refuse_point_of_thousands
+from agents.mapping.dates import NO_ZONE
 from agents.mapping.kinds import MessageKind
 from agents.mapping.names import fold, shown
 from agents.mapping.rows import Binding, Document
@@ -20,6 +22,8 @@ from schemas.templates import Template, check_document_id, parse_template
 # Each costs a request. More than this means that the column holds something else.
 MAX_UNKNOWN_TEMPLATES = 100
 _MAX_UNDECLARED = 100
+# Fields of a request that are also likely names for a variable.
+_COMMON_WORDS = frozenset({"brand", "audience"})
 
 Finder = Callable[[str], CompiledTemplate | None]
 
@@ -36,7 +40,7 @@ def notification_kind(directory: Path | None) -> MessageKind[Request]:
         decode=rows.decode,
         topic=lambda request: request_topic(rows.template(request.template_id).template.priority),
         key=lambda request: request.user_id,
-        alternatives={"userId": "to"},
+        alternatives={"userId": ("to", "audience")},
         complete=rows.complete,
         unused=rows.unused,
     )
@@ -73,6 +77,13 @@ def _refuse_misnamed_schedule(declared: Iterable[str], binding: Binding, values:
         if column is not None and values[column] and fold(synonym) not in map(fold, declared):
             option = shlex.quote(f"scheduleAt={binding.names[column]}")
             raise Invalid(f"is not a field; add --map {option}, or --set scheduleAt=", synonym)
+
+
+def _is_variable(field: str, declared: Iterable[str], binding: Binding) -> bool:
+    """Whether the field's column is named like one of the template's variables, and so is that."""
+    column = next(step.column for step in binding.steps if step.path == (field,))
+    is_namesake = column is not None and fold(binding.names[column]) == field
+    return is_namesake and field in map(fold, declared)
 
 
 class _Rows:
@@ -113,6 +124,12 @@ class _Rows:
                     variables[name] = values[column]
             if isinstance(cell := variables.get(name), str) and _point_is_ambiguous(kind, binding):
                 refuse_point_of_thousands(cell, f"variables.{name}")
+        at = document.get("scheduleAt")
+        if document.get("localTime") and isinstance(at, datetime) and at.tzinfo is NO_ZONE:
+            document["scheduleAt"] = at.replace(tzinfo=None)
+        for name in _COMMON_WORDS.intersection(document):
+            if _is_variable(name, declared, binding):
+                del document[name]
         return document | {"variables": compiled.convert_cells(variables)}
 
     def decode(self, raw: bytes) -> Request:

@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from agents.audiences import members
 from agents.inbox.rows import Inbox
 from agents.routing.notification import read_request
 from agents.runtime.batch import Batch
@@ -17,6 +18,7 @@ from app.http.routes import Call, Routes, Services
 from schemas.endpoints import masked_url
 from schemas.errors import NotFound, Unavailable
 from schemas.ids import hash_of, key_for
+from schemas.inbox import FeedRow, Filter
 from schemas.status import StatusEvent
 from schemas.times import rfc3339
 from tables import history
@@ -29,6 +31,7 @@ from tables.users import NOBODY, USERS
 routes = Routes()
 
 _NOTIFICATIONS_AT_ONCE = 200
+_ALL_ROWS = 10_000
 _TABLES: Sequence[Table[Any]] = (USERS, PENDING, DELIVERIES, RECENT_SENDS, *BULK_TABLES)
 
 
@@ -52,7 +55,8 @@ class Counted(Struct, rename="camel"):
 class PersonExport(UserRecord, kw_only=True):
     suppressed: dict[str, str]
     """By channel, why their address gets nothing, or no marketing."""
-    inbox: list[dict[str, Any]]
+    audiences: list[str]
+    inbox: list[FeedRow]
     waiting: list[Waiting]
     counted: list[Counted]
     history: list[StatusEvent]
@@ -93,6 +97,7 @@ def _from_tables(services: Services, user_id: str, batch: Batch) -> tuple[Person
     export = PersonExport(
         **msgspec.structs.asdict(record),
         suppressed=dict.fromkeys(user.unsubscribed, "unsubscribe") | suppressed,
+        audiences=members.audiences_of(batch, user_id),
         inbox=_inbox(uow, user_id),
         waiting=_waiting(uow, user_id),
         counted=_counted(batch, key_for(user_id)),
@@ -101,9 +106,10 @@ def _from_tables(services: Services, user_id: str, batch: Batch) -> tuple[Person
     return export, not (user is NOBODY or user.erased)
 
 
-def _inbox(uow: UnitOfWork, user_id: str) -> list[dict[str, Any]]:
-    feed = Inbox(uow, user_id).page(None, uow.settings.inbox_rows)
-    return msgspec.json.decode(msgspec.json.encode(feed.items), type=list[dict[str, Any]])
+def _inbox(uow: UnitOfWork, user_id: str) -> list[FeedRow]:
+    inbox = Inbox(uow, user_id)
+    feeds = (inbox.page(None, _ALL_ROWS, Filter(archived=each)) for each in (False, True))
+    return [row for feed in feeds for row in feed.items]
 
 
 def _waiting(uow: UnitOfWork, user_id: str) -> list[Waiting]:

@@ -7,7 +7,7 @@ from tests.support.deployment import until
 from tests.support.fakes import FakeSmtp
 from tests.support.scenes import template
 
-DATASETS = ("suppressions", "users")
+DATASETS = ("suppressions", "users", "audiences")
 USERS = """\
 user_id,email,channels.email,data.first_name
 ana,ana@example.com,,Ana
@@ -31,6 +31,8 @@ def test_a_list_moves_in_and_a_backup_is_restored_and_only_the_willing_are_maile
         old.wait_until_ready()
         run(old, "publish", "suppressions", "-", "--set", "reason=bounce", stdin=BOUNCES)
         run(old, "publish", "users", "-", stdin=USERS)
+        run(old, "publish", "audiences", "-", "--set", "audience=fans", stdin=USERS)
+        until(lambda: run(old, "export", "audiences").count("fans") == 4)
         until(lambda: old.api.ask("GET", "/v1/users/cy").body.get("suppressed"))
         until(lambda: old.api.ask("GET", "/v1/users/dee").status == 200)
         put = old.api.put("/v1/suppressions/dee@example.com", {"reason": "complaint"})

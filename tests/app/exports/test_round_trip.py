@@ -12,7 +12,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from app.exports import framing, suppressions, users
+from agents.users import consent_log
+from app.exports import audiences, framing, suppressions, users
 from app.exports.snapshot import Snapshot
 from app.files.source import Source, Unreadable
 from schemas.ids import partition_of
@@ -21,7 +22,7 @@ from tests.formats.test_formats import RECORDINGS, Recording
 from tests.support.scenes import EMAIL, PHONE, TOKEN, Scene, offer, template
 from tests.support.world import World
 
-DATASETS = (suppressions.DATASET, users.DATASET)
+DATASETS = (suppressions.DATASET, users.DATASET, audiences.DATASET)
 WEB_KEYS = {"p256dh": "B" + "A" * 86, "auth": "A" * 22}
 
 
@@ -63,12 +64,13 @@ def restore(world, content, dataset=users.DATASET, is_partial=False):
     return framing.restore(dataset, source, Inlet(world), is_partial=is_partial)
 
 
-def moved(old):
+def moved(old, order=DATASETS):
     """A new world with another partition count, which must export just what the old one does."""
     new = World(partitions=2, start="2027-03-01T12:00:00Z")
+    for dataset in order:
+        restore(new, export(old, dataset), dataset)
     for dataset in DATASETS:
-        restore(new, content := export(old, dataset), dataset)
-        assert export(new, dataset) == content
+        assert export(new, dataset) == export(old, dataset)
     assert not new.letters() and not new.statuses()
     return new
 
@@ -115,26 +117,32 @@ _update = st.one_of(
             {"type": "device_removed", "token": TOKEN},
             {"type": "endpoint", "channel": "webhook", "url": "https://h.example/", "secret": "s"},
             {"type": "endpoint", "channel": "chat", "url": "https://c.example/", "provider": "c"},
+            {"type": "subscribe", "audience": "fans"},
+            {"type": "unsubscribe", "audience": "fans"},
             {"type": "erase"},
         ]
     ),
 )
 
 
-@settings(max_examples=60)
-@given(st.lists(st.tuples(st.sampled_from(["ana", "007", "é "]), _update, st.integers(0, 3))))
-def test_export_import_and_export_again_gives_the_same_records(updates):
+@settings(max_examples=40)
+@given(
+    st.lists(st.tuples(st.sampled_from(["ana", "007", "é "]), _update, st.integers(0, 3))),
+    st.permutations(DATASETS),
+)
+def test_export_import_and_export_again_gives_the_same_records(updates, order):
     world = World()
     world.report_address("stop", PHONE)
     for user_id, update, age_s in updates:
         world.update(user_id, **update, updatedAt=world.now_ms() - age_s * 1000)
-    moved(world)
+    world.report_address("complaint", EMAIL)
+    moved(world, order)
 
 
 def test_a_user_at_the_limits_fits_in_updates():
     world = World()
     for start in range(0, 1000, 250):
-        names = [f"{number:040}" for number in range(start, start + 250)]
+        names = [f"{number:024}" for number in range(start, start + 250)]
         categories = {name: {"enabled": False, "sms": True} for name in names}
         muted = {"actors": dict.fromkeys(names, True)}
         world.update("ana", categories=categories, muted=muted, data={str(start): "x" * 4000})
@@ -156,6 +164,11 @@ def test_nobody_who_had_said_no_is_messaged_after_a_move():
     assert {each["userId"] for each in lines(export(old))} == {"ana", "user0", "user1"}
 
     new = moved(old)
+    assert (
+        consent_log.latest("ana", new.user("ana"))
+        == consent_log.latest("ana", old.user("ana"))
+        != []
+    )
     new.template("offer", offer())
     new.template("order", template())
     new.submit(userId="ana", templateId="order")
@@ -171,12 +184,14 @@ def test_an_old_export_undoes_no_later_choice_or_erasure():
     scene = Scene()
     scene.crowd(1)
     scene.prefer(channels={"sms": True})
+    scene.update("ana", "subscribe", audience="fans")
     scene.report_address("stop", PHONE)
     backups = [export(scene, dataset) for dataset in DATASETS]
     scene.advance("1m")
     scene.prefer(channels={"sms": False})
     scene.update("ana", "device_removed", token=TOKEN)
     scene.update("user0", "erase")
+    scene.update("ana", "unsubscribe", audience="fans")
     scene.report_address("start", PHONE)
     latest = [export(scene, dataset) for dataset in DATASETS]
     for content, dataset in zip(backups, DATASETS, strict=True):

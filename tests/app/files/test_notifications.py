@@ -149,3 +149,21 @@ def test_a_time_to_send_under_another_name_is_not_ignored(kind):
     assert "add --map 'scheduleAt=Send At'" in bad
     assert read(content, maps=["scheduleAt=Send At"], kind=kind).messages[0]["scheduleAt"]
     assert read(content, sets=["scheduleAt="], kind=kind).messages == [row(variables=ANA)]
+
+
+def test_a_row_may_name_an_audience_and_a_local_time(kind):
+    fields = {"idempotencyKey": "k", "templateId": "sale", "audience": "fans", "except": "u1|u2"}
+    rows = (
+        fields | ANA | {"localTime": "yes", "scheduleAt": at}
+        for at in ("20 Jan 2027 09:00", "2027-01-20T09:00:00Z")
+    )
+    found = read(as_csv(*rows), kind=kind)
+    (request,) = found.messages
+    assert (request["except"], request["scheduleAt"]) == (["u1", "u2"], "2027-01-20T09:00:00")
+    assert "needs a scheduleAt with no zone" in found.bad[0]
+
+
+def test_a_column_for_a_variable_called_audience_is_only_that(tmp_path):
+    (tmp_path / "sale.toml").write_text(SALE_TOML.replace("first_name", "audience"))
+    found = read(as_csv(row(audience="runners", price=1)), kind=notification_kind(tmp_path))
+    assert found.messages == [row(variables={"audience": "runners", "price": 1})]

@@ -27,6 +27,8 @@ WRITES = {
         "DELETE /v1/notifications/{id}",
     },
     "users": {
+        "PUT /v1/audiences/{audience}/members/{userId}",
+        "DELETE /v1/audiences/{audience}/members/{userId}",
         "PUT /v1/suppressions/{address}",
         "PUT /v1/users/{userId}",
         "DELETE /v1/users/{userId}",

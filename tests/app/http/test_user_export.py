@@ -14,6 +14,7 @@ def test_an_export_has_all_of_one_person_and_no_secret(site):
     api.put(f"{user.path}/preferences", {"categories": {"offers": {"sms": False}}})
     endpoint = {"channel": "webhook", "url": "https://hooks.example/hush", "secret": "hush"}
     api.post(f"{user.path}/endpoints", endpoint)
+    api.ask("PUT", f"/v1/audiences/fans/members/{user.id}")
     later = {"scheduleAt": time.time() + 3600}
     reaches(api, sent := send(api, user.request("receipt", channels=["inbox"])), "delivered")
     waiting = [send(api, user.request(name, **later)) for name in ("receipt", "otp")]
@@ -23,6 +24,8 @@ def test_an_export_has_all_of_one_person_and_no_secret(site):
     export = api.get(f"{user.path}/export")
     assert (export["email"], export["data"]) == (user.email, {"first_name": "Ana"})
     assert export["categories"] == {"offers": {"sms": False}}
+    assert export["audiences"] == ["fans"]
+    assert [each["change"] for each in export["consentHistory"]] == ["opt_out", "stop"]
     assert export["suppressed"] == {"sms": "stop"}
     assert [each["url"] for each in export["endpoints"]] == ["https://hooks.example/***"]
     assert [row["notification_id"] for row in export["inbox"]] == [sent]

@@ -1,0 +1,47 @@
+"""Takes a user's own record of consent out for an export, and puts it back in a restore."""
+
+import msgspec
+
+from agents.users.consent_log import CHANGES_KEPT, unpack, without_addresses
+from schemas.consent import PastChange
+from schemas.times import as_datetime, epoch_ms
+from tables.users import ConsentChange, User
+
+RESTORE_SOURCE = "export"
+"""The `source` of the updates that restore an export."""
+
+_SAME = ("caller", "source", "category", "channel", "allowed", "previous", "number")
+
+
+def history_of(user: User) -> list[PastChange]:
+    """Oldest first."""
+    return [
+        PastChange(
+            each.change,
+            as_datetime(each.at_ms),
+            as_datetime(each.made_ms),
+            each.via,
+            **{name: getattr(each, name) for name in _SAME},
+        )
+        for each in _logged(user)
+    ]
+
+
+def restore(user: User, history: list[PastChange]) -> None:
+    """Merge it in, in place of the entries that restoring the user's choices has just made."""
+    own = [e for e in _logged(user) if (e.via, e.source) != ("file", RESTORE_SOURCE)]
+    merged = {(e.at_ms, e.number, e.change): e for e in (*map(_stored, history), *own)}
+    kept = [merged[key] for key in sorted(merged)[-CHANGES_KEPT:]]
+    user.consent_log = msgspec.msgpack.encode(kept) if kept else b""
+
+
+def _logged(user: User) -> list[ConsentChange]:
+    return unpack(user.consent_log) if user.consent_log else []
+
+
+def _stored(past: PastChange) -> ConsentChange:
+    same = {name: getattr(past, name) for name in _SAME}
+    same |= {name: without_addresses(same[name]) for name in ("source", "category") if same[name]}
+    return ConsentChange(
+        past.change, epoch_ms(past.updated_at), past.via, at_ms=epoch_ms(past.at), **same
+    )
