@@ -112,6 +112,11 @@ def clean_address(text: str) -> str:
     return clean_phone(text, "address") if re.match(_PHONE_START, _visible(text)) else text
 
 
+def clean_contact(text: str, field: str) -> str:
+    """An email address or a phone number. Nothing else is taken for a device token."""
+    return _normal_email(text, field) if "@" in text else clean_phone(text, field)
+
+
 def _visible(text: str, keep: str = "") -> str:
     """Without the direction marks, zero-width characters and spaces that come with copied text.
 

@@ -1,9 +1,9 @@
 """The record of consent: one event for each change. `docs/preferences.md` describes the fields."""
 
 from datetime import datetime
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from schemas.content import ChannelName
 
@@ -38,3 +38,22 @@ class ConsentEvent(Struct, gc=False, rename="camel"):
     allowed: bool | None = None
     """Null if it is now left to the default."""
     previous: bool | None = None
+
+
+_Text = Annotated[str, Meta(max_length=256)]
+
+
+class PastChange(Struct, omit_defaults=True, rename="camel"):
+    """A `ConsentEvent` as an export holds it, within its user's record."""
+
+    change: Change
+    at: datetime
+    updated_at: datetime
+    via: Via
+    source: _Text | None = None
+    caller: _Text | None = None
+    category: _Text | None = None
+    channel: ChannelName | None = None
+    allowed: bool | None = None
+    previous: bool | None = None
+    number: Annotated[int, Meta(ge=0, le=2**53)] = 0

@@ -29,6 +29,12 @@ class AddressChange(Stored):
     """The provider's own, if the time is only that of its arrival."""
     is_recorded: bool = False
     """Whether the record of consent of `user_id` has this change already."""
+    address: str = ""
+    """With a suppression from a list, so that the list can be exported again."""
+    user_key: bytes = b""
+    """In place of `user_id`, where an export has only that."""
+    is_restored: bool = False
+    """It comes from an export, so it is no new change of consent."""
 
 
 class AddressNews(Stored):

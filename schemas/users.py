@@ -7,6 +7,7 @@ from msgspec import UNSET, Meta, Struct, UnsetType, field, json, msgpack
 
 from schemas.addresses import clean_email, clean_locale, clean_phone, clean_token, clean_zone
 from schemas.audiences import EVERYONE
+from schemas.consent import PastChange
 from schemas.content import ChannelName, Platform
 from schemas.endpoints import EndpointChannel, PushKeys, clean_keys, clean_secret, clean_url
 from schemas.errors import Invalid, TooLarge
@@ -105,6 +106,8 @@ class UserUpdate(Struct, gc=False, omit_defaults=True, rename="camel"):
     via: Annotated[Any, Meta(description="`belfry publish` sets it to `file`.")] = None
     audience: Id | None = None
     """To `subscribe` to, or `unsubscribe` from."""
+    consent_history: list[PastChange] | None = None
+    """`belfry publish` sets it, when it restores an export."""
 
     def __repr__(self) -> str:
         return f"UserUpdate({self.type}, ***)"

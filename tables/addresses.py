@@ -17,6 +17,8 @@ class Address(Stored):
     """The ids of the last few replies. A repeat would otherwise pass for the latest word."""
     unsubscribed_by: tuple[bytes, ...] = ()
     """The keys of the last few users who unsubscribed it. Each can undo only their own."""
+    text: str = ""
+    """The address itself, if it came in a list of suppressions, until a holder gives it up."""
 
 
 class Holder(Stored):

@@ -20,6 +20,8 @@ _DOTTED = re.compile(r"\d\d?\.\s?\d\d?\.\s?\d{4}")
 _AROUND_OFFSET = re.compile(r"(?:GMT|UTC)(?=[+-]\d)|\(.*\)$")
 # dateutil would take the last part for the time of day: an offset after a date, or with no sign.
 _STRAY_OFFSET = re.compile(r"\d{4}-\d\d-\d\d[+-]\d\d(:?\d\d)?$|:\d\d(\.\d+)? \d\d:\d\d$")
+NO_ZONE = timezone(timedelta(0), "unstated")
+"""UTC, for a time that gave no zone."""
 _FILLERS = datetime(2000, 1, 1), datetime(2004, 3, 2)
 
 
@@ -35,7 +37,7 @@ class TimeReader:
             return self._epoch(float(text) if number[1] else int(text), text)
         try:
             at = _parse(text, self._day_first)
-            return at.astimezone(UTC) if at.tzinfo else at.replace(tzinfo=UTC)
+            return at.astimezone(UTC) if at.tzinfo else at.replace(tzinfo=NO_ZONE)
         except ValueError, ArithmeticError:
             raise Invalid(
                 f"{shown(text)} is not a time; write it like {_EXAMPLE}, "
@@ -82,7 +84,7 @@ def _parse_spelled(text: str, day_first: bool | None) -> datetime:
     return at
 
 
-def _zone(name: str | None, offset_s: int | None) -> timezone:
+def _zone(name: str | None, offset_s: int | None) -> timezone | None:
     if name and offset_s is None:
         raise Invalid(f"the zone {shown(name)} is ambiguous; write an offset such as -05:00")
-    return timezone(timedelta(seconds=offset_s or 0))
+    return None if offset_s is None else timezone(timedelta(seconds=offset_s))

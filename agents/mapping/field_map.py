@@ -21,7 +21,7 @@ class FieldMap:
         fields: Fields,
         maps: Sequence[str],
         sets: Sequence[str],
-        alternatives: Mapping[str, str],
+        alternatives: Mapping[str, tuple[str, ...]],
     ) -> None:
         self._fields = fields
         self._alternatives = alternatives
@@ -76,7 +76,7 @@ class FieldMap:
         rank = {field.path[0]: rank for rank, field in enumerate(self._fields.declared)}
         used = {index for _, index in chosen.values()}
         roots = {step.path[0] for step in steps} | {f.path[0] for f, _ in self.columns.values()}
-        roots |= {name for name, other in self._alternatives.items() if other in roots}
+        roots |= {name for name, others in self._alternatives.items() if roots & {*others}}
         return Binding(
             names=names,
             delimiter=delimiter,
@@ -129,7 +129,7 @@ class FieldMap:
             faults.append(
                 f"{field.name} is required: add --map {option} or --set {field.name}=VALUE"
             )
-            if other := self._alternatives.get(field.name):
+            for other in self._alternatives.get(field.name, ())[:1]:
                 inner = [each.name for each in self._fields.declared if each.path[:-1] == (other,)]
                 faults[-1] += f", or do without it: --map {inner[0] if inner else other}=COLUMN"
         heading = f"{place} has the columns {listed(filter(None, names))}, and:"

@@ -47,8 +47,8 @@ class MessageKind[T: msgspec.Struct]:
     """Other names for a field's column. Of several columns, the earliest listed is used."""
     defaults: Mapping[str, Any] = field(default_factory=dict)
     """Values for required fields that a row may leave out."""
-    alternatives: Mapping[str, str] = field(default_factory=dict)
-    """Fields that need a column, unless this other field has one."""
+    alternatives: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """Fields that need a column, unless one of these other fields has one."""
     complete: Callable[[Document, Binding, list[Any]], Document] | None = None
     """Fills in what depends on the row's own values."""
     unused: Callable[[list[str]], list[str]] = list
@@ -69,7 +69,7 @@ def engagement_kind(settings: Settings) -> MessageKind[Engagement]:
         topic=lambda event: ENGAGEMENT_EVENTS,
         key=record_key,
         keywords={"event_type": frozenset(event_types)},
-        alternatives={"target_user_id": "target_audience"},
+        alternatives={"target_user_id": ("target_audience",)},
     )
 
 

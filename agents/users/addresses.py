@@ -83,12 +83,14 @@ class Addresses(Agent[AddressChange]):
                 self._decide(batch, change, address, None)
                 self._set_unsubscribers(batch, change, address, ())
             case "unsubscribe" | "resubscribe":
-                own = (key_for(user_id),)
+                own = (change.user_key or key_for(user_id),)
                 others = tuple(each for each in address.unsubscribed_by if each not in own)
                 everyone = others + own if change.kind == "unsubscribe" else others
                 self._set_unsubscribers(batch, change, address, everyone[-REPORTS_KEPT:])
             case reason:
                 self._decide(batch, change, address, reason)
+        if change.address or address.text:
+            _keep_text(batch, change, address)
 
     def _take(self, batch: Batch, change: AddressChange, address: Address) -> None:
         """Give a device token to whoever registered it last, and tell the other to drop it."""
@@ -121,9 +123,18 @@ class Addresses(Agent[AddressChange]):
             _announce(batch, change, address, widely=True)
 
 
+def _keep_text(batch: Batch, change: AddressChange, address: Address) -> None:
+    """Only while it is on the list. Its holder's erasure releases it, and leaves only the hash."""
+    is_kept = change.kind != "release" and (address.suppression or address.unsubscribed_by)
+    if (text := (change.address or address.text) if is_kept else "") != address.text:
+        address.text = text
+        batch.put(ADDRESSES, change.fingerprint, address)
+
+
 def _announce(batch: Batch, change: AddressChange, address: Address, *, widely: bool) -> None:
     """Tell the address's holders of its new state, and with `widely` every partition too."""
-    cause = cast(Change, change.kind) if change.kind in consent_log.OF_ADDRESSES else None
+    is_new_consent = change.kind in consent_log.OF_ADDRESSES and not change.is_restored
+    cause = cast(Change, change.kind) if is_new_consent else None
     holders = [holder.user_id for _, holder in batch.scan(HOLDERS, change.fingerprint)]
     for user_id in holders:
         news = _news(user_id, change, address)

@@ -33,7 +33,7 @@ _ADDRESS = re.compile(
     r"|(?:\+|%2[bB])\d[\d ().-]{5,}\d"
 )
 _CHANGES: dict[bool | None, Change] = {True: "opt_in", False: "opt_out", None: "reset"}
-_unpack = msgspec.msgpack.Decoder(list[ConsentChange]).decode
+unpack = msgspec.msgpack.Decoder(list[ConsentChange]).decode
 
 
 class Origin(NamedTuple):
@@ -57,14 +57,14 @@ def choices(user: User, categories: Iterable[str]) -> Choices:
 def differences(
     before: Choices, after: Choices, made_ms: int, origin: Origin, source: object
 ) -> list[ConsentChange]:
-    text = _without_addresses(source[: 2 * MAX_SOURCE_CHARS]) if isinstance(source, str) else ""
+    text = without_addresses(source[: 2 * MAX_SOURCE_CHARS]) if isinstance(source, str) else ""
     return [
         ConsentChange(
             _CHANGES[allowed],
             made_ms,
             *origin,
             text[:MAX_SOURCE_CHARS] or None,
-            category and _without_addresses(category),
+            category and without_addresses(category),
             channel,
             allowed,
             previous,
@@ -85,7 +85,7 @@ def append(
     user_id: str, user: User, changes: list[ConsentChange], now_ms: int
 ) -> list[ConsentEvent]:
     """Number the changes, add them to the user's own record, and return their events."""
-    kept = _unpack(user.consent_log) if user.consent_log else []
+    kept = unpack(user.consent_log) if user.consent_log else []
     for number, change in enumerate(changes, kept[-1].number + 1 if kept else 0):
         change.number, change.at_ms = number, now_ms
     user.consent_log = msgspec.msgpack.encode((kept + changes)[-CHANGES_KEPT:])
@@ -94,7 +94,7 @@ def append(
 
 def latest(user_id: str, user: User) -> list[ConsentEvent]:
     """The user's last `CHANGES_KEPT` changes, newest first."""
-    return events(user_id, reversed(_unpack(user.consent_log))) if user.consent_log else []
+    return events(user_id, reversed(unpack(user.consent_log))) if user.consent_log else []
 
 
 def events(user_id: str, changes: Iterable[ConsentChange]) -> list[ConsentEvent]:
@@ -118,6 +118,6 @@ def events(user_id: str, changes: Iterable[ConsentChange]) -> list[ConsentEvent]
     ]
 
 
-def _without_addresses(text: str) -> str:
+def without_addresses(text: str) -> str:
     """Callers write the source, and may put in it the URL of a form, with its query."""
     return _ADDRESS.sub("[address]", text)

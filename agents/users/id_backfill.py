@@ -23,12 +23,12 @@ _KEY = b"user-ids"
 _PAGE_SIZE = 500
 # For the other partitions to finish, and their news to arrive.
 _SETTLING_MS = 5 * MINUTE_MS
-_SOURCES: list[tuple[Table[Any], Callable[[Any], str | None]]] = [
+SOURCES: list[tuple[Table[Any], Callable[[Any], str | None]]] = [
     (HOLDERS, lambda holder: holder.user_id),
     (ADDRESSES, lambda address: address.sole_holder and address.sole_holder[0]),
     (ROWS, lambda row: row.user_id),
 ]
-TABLES = (MIGRATIONS, *(table for table, _ in _SOURCES))
+TABLES = (MIGRATIONS, *(table for table, _ in SOURCES))
 OUTPUTS = (ADDRESS_NEWS,)
 
 
@@ -37,7 +37,7 @@ def advance(batch: Batch) -> bool:
     progress = batch.get(MIGRATIONS, _KEY) or Migration()
     if progress.done_ms:
         return False
-    table, id_in = _SOURCES[progress.stage]
+    table, id_in = SOURCES[progress.stage]
     page = list(islice(batch.scan(table, b"", progress.cursor), _PAGE_SIZE))
     for user_id in dict.fromkeys(filter(None, (id_in(value) for _, value in page))):
         batch.post(ADDRESS_NEWS, hash_of(user_id), AddressNews(user_id, b"", "usable", 0))
@@ -45,7 +45,7 @@ def advance(batch: Batch) -> bool:
         progress.cursor = page[-1][0] + b"\0"
     else:
         progress.stage, progress.cursor = progress.stage + 1, b""
-    progress.done_ms = batch.now_ms if progress.stage == len(_SOURCES) else 0
+    progress.done_ms = batch.now_ms if progress.stage == len(SOURCES) else 0
     batch.put(MIGRATIONS, _KEY, progress)
     return not progress.done_ms
 

@@ -14,7 +14,7 @@ from agents.routing import limits
 from agents.routing.notification import end
 from agents.runtime.batch import Batch
 from agents.unit_of_work import BULK_TABLES, Dependencies, UnitOfWork
-from agents.users import consent, consent_log, effective, profiles, undo
+from agents.users import consent, consent_history, consent_log, effective, profiles, undo
 from agents.users.consent_log import Origin
 from agents.users.erasure import erasure_marker
 from agents.users.unsubscribe import Link
@@ -88,6 +88,8 @@ def apply(
         after = consent_log.choices(user, named)
         if changes := consent_log.differences(before, after, at_ms, origin, change.source):
             record(uow.batch, user_id, user, changes)
+    if change.consent_history is not None and origin is _FILE:
+        consent_history.restore(user, change.consent_history)
     tell_addresses(uow, user_id, claims, at_ms)
     uow.save_user(user_id, user)
     if refusal:

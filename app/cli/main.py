@@ -15,6 +15,7 @@ COMMANDS = (
     "broker",
     "worker",
     "publish",
+    "export",
     "simulate",
     "templates",
     "explain",

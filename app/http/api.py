@@ -21,6 +21,7 @@ from app.http import (
     sandbox,
     switches,
     unsubscribe,
+    user_export,
     users,
     webhooks,
 )
@@ -35,6 +36,7 @@ def all_routes(settings: Settings, *, local: bool) -> Routes:
         routes += [*notifications.routes, *history.routes, *users.routes, *inbox.routes]
         routes += [*documents.routes, *webhooks.routes, *unsubscribe.routes, *addresses.routes]
         routes += [*switches.routes, *preferences.routes, *campaigns.routes, *audiences.routes]
+        routes += user_export.routes
         if local:
             routes += sandbox.routes
     document = cache(lambda: openapi.document(routes))
