@@ -76,6 +76,23 @@ def test_the_page_stops_one_category_or_all_and_undoes_it(site, user):
     assert "opt-out offers (link, page)" in site.workers[0].run("explain", "--user", user.id).stdout
 
 
+def test_the_page_has_the_messages_brand_and_the_categorys_label_in_its_language(site, user):
+    api, name = site.home, f"{user.id}-news"
+    api.put(f"/v1/brands/{name}", {"variables": {"name": "Acme", "color": "#0a7d55"}})
+    label = {"en": "News", "fr": "Actualités"}
+    api.put(f"/v1/categories/{name}", {"label": label, "default": False})
+    api.put(f"/v1/templates/{name}", api.get("/v1/templates/spring_sale") | {"category": name})
+    request = user.request("spring_sale", templateId=name, brand=name, to={"locale": "fr"})
+    assert reaches(api, send(api, request), "suppressed")["reason"] == "not_opted_in"
+    api.put(f"{user.path}/preferences", {"categories": {name: {"email": True}}})
+    reaches(api, send(api, request | {"idempotencyKey": "again"}), "sent")
+    link = site.mail_for(user)[0].headers["List-Unsubscribe"].strip(" <>")
+    page = site.away.using(None).get(urlsplit(link).path)
+    assert all(each in page for each in ("Acme", "#0a7d55", "Actualités", "Se désabonner"))
+    for kind in ("templates", "categories", "brands"):
+        api.delete(f"/v1/{kind}/{name}")
+
+
 def test_a_link_of_the_first_release_opens_in_the_users_language(api, user):
     api.put(user.path, {"locale": "ar-EG"})
     path = f"/unsubscribe/{tokens.issue(SECRET.encode(), 'unsubscribe', user.id)}"
