@@ -95,6 +95,7 @@ def test_the_dashboard_needs_the_read_scope_too(site, user):
     settings = load_settings(site.workers[0].config, {})
     documented = {(method, path) for method, path, _ in operations(site.home)}
     pages = {(r.method, r.path) for r in all_routes(settings, local=False) if "/v1/" not in r.path}
+    pages = {(method, path.replace(":.+", "")) for method, path in pages}
     pages -= documented | {("GET", "/dashboard/static/{name}"), ("DELETE", "/dashboard/session")}
     token = site.home.post(f"{user.path}/token")["token"]
     for method, path in [("GET", "/"), *pages]:
