@@ -1,8 +1,10 @@
-"""Prometheus metrics. Every label takes its values from the settings or from a fixed list."""
+"""Prometheus metrics. Labels take their values from the settings, fixed lists and error codes."""
 
+import asyncio
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import accumulate
+from operator import attrgetter
 from typing import get_args
 
 from aiohttp import web
@@ -15,11 +17,14 @@ from prometheus_client.utils import floatToGoString
 from agents.delivery.breaker import BreakerState
 from agents.runtime.faults import FaultKind
 from agents.runtime.runtime import Runtime
+from agents.status.census import Waiting, held_among, last_errors, totals
 from agents.status.metrics import LATENCY_BOUNDS_S, Kind, Metrics
 from app.dashboard.letters import LETTERS
 from app.http.routes import Call, Routes, Services
 from app.stats import ProviderState, provider_states
+from app.waiting import count_waiting
 from schemas.engagement import Reason
+from schemas.times import now_ms
 
 routes = Routes()
 
@@ -39,11 +44,14 @@ class _Scrape:
 @routes.add("GET", "/metrics", reply=str, media_type="text/plain")
 async def read_metrics(services: Services, call: Call) -> web.Response:
     """This worker's metrics, in Prometheus's text format."""
-    dead_letters_end = await LETTERS.end(services.settings)
+    dead_letters_end, waiting = await asyncio.gather(
+        LETTERS.end(services.settings), count_waiting(services)
+    )
     metrics = [
         *_work(services.agents.metrics),
         *_progress(services.runtime),
         *_providers(provider_states(services)),
+        *_held(waiting or []),
         _gauge(
             "dead_letters_end_offset",
             "The dead-letter topic's end offsets, added up. The same on every worker.",
@@ -158,6 +166,30 @@ def _providers(states: list[ProviderState]) -> Iterator[Metric]:
         "Calls a second that this worker may make now. Absent if there is no limit.",
         {(each.name,): each.rate_limit for each in states if each.rate_limit},
         "provider",
+    )
+
+
+def _held(waiting: list[Waiting]) -> Iterator[Metric]:
+    labels = ("channel", "priority", "reason")
+    held = totals(held_among(waiting), attrgetter(*labels)).items()
+    yield _gauge(
+        "held_messages",
+        "Messages that wait for a provider, an operator or a fault.",
+        {values: each.count for values, each in held},
+        *labels,
+    )
+    yield _gauge(
+        "held_seconds",
+        "How long the oldest of them has waited.",
+        {values: (now_ms() - each.since_ms) / 1000 for values, each in held},
+        *labels,
+    )
+    yield _gauge(
+        "provider_last_error",
+        "1 for the provider's latest error code, while messages are held after one.",
+        dict.fromkeys(last_errors(waiting).items(), 1),
+        "provider",
+        "code",
     )
 
 

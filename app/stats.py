@@ -8,8 +8,11 @@ from msgspec import Struct, field
 
 from agents.delivery.breaker import BreakerState
 from agents.runtime.faults import Fault
+from agents.status.census import Waiting
 from agents.status.metrics import Kind, Metrics
 from app.http.routes import Call, Routes, Services
+from app.waiting import count_waiting
+from schemas.stats import Flow, Series
 from schemas.times import now_ms
 
 routes = Routes()
@@ -22,20 +25,6 @@ _OUTCOMES = {
     "unknown": "failed",
     "expired": "failed",
 }
-
-Series = dict[int, int]
-"""Counts by slot: the epoch time divided by five seconds."""
-
-
-class Flow(Struct):
-    """What went through one provider, or ended on a channel before it reached any."""
-
-    channel: str
-    provider: str
-    outcomes: dict[str, Series] = field(default_factory=dict)
-    """`sent`, `delivered` and `failed`, which takes in bounced, expired and unknown."""
-    latency: dict[int, Series] = field(default_factory=dict)
-    """By the index of a bucket of `belfry_send_latency_seconds`."""
 
 
 class ProviderState(Struct, rename="camel"):
@@ -56,7 +45,7 @@ class Queue(Struct, rename="camel"):
     timer_lateness_ms: int
 
 
-class Stats(Struct):
+class Stats(Struct, rename="camel"):
     url: str
     ready: bool
     active: list[int]
@@ -71,15 +60,20 @@ class Stats(Struct):
     """About how many events the busiest aggregation keys had in the last minute or two."""
     faults: list[Fault] = field(default_factory=list)
     """What is paused, held or skipped on this worker."""
+    waiting: list[Waiting] = field(default_factory=list)
+    """The messages that wait in its tables, and why."""
+    why_not_ready: str | None = None
+    started_ms: int = 0
 
 
 @routes.add("GET", "/v1/stats", "read", reply=Stats)
 async def read_stats(services: Services, call: Call) -> Stats:
     """The last five minutes of the worker that answers, as the dashboard reads them."""
-    return own_stats(services)
+    return await own_stats(services)
 
 
-def own_stats(services: Services) -> Stats:
+async def own_stats(services: Services) -> Stats:
+    waiting = await count_waiting(services) or []
     runtime, metrics = services.runtime, services.agents.metrics
     gauges = runtime.gauges()
     return Stats(
@@ -94,6 +88,9 @@ def own_stats(services: Services) -> Stats:
         flows_of(metrics),
         dict(metrics.hot(now_ms())),
         runtime.group.faults.active(),
+        waiting,
+        runtime.why_not_ready,
+        metrics.started_ms,
     )
 
 
@@ -113,29 +110,31 @@ def provider_states(services: Services) -> list[ProviderState]:
     ]
 
 
-def traffic_of(metrics: Metrics) -> dict[str, Series]:
+def traffic_of(metrics: Metrics, since: int = 0) -> dict[str, Series]:
     traffic = defaultdict[str, Series](dict)
-    traffic["outputs"] = {slot: counts.total() for slot, counts in metrics.outputs.recent().items()}
-    for slot, counts in metrics.traffic.recent().items():
+    traffic["outputs"] = {
+        slot: counts.total() for slot, counts in metrics.outputs.recent(since).items()
+    }
+    for slot, counts in metrics.traffic.recent(since).items():
         for name, count in counts.items():
             traffic[name][slot] = count
     return dict(traffic)
 
 
-def flows_of(metrics: Metrics) -> list[Flow]:
+def flows_of(metrics: Metrics, since: int = 0) -> list[Flow]:
     flows: dict[tuple[str, str], Flow] = {}
 
     def flow(channel: str | None, provider: str | None) -> Flow:
         key = channel or "", provider or ""
         return flows.setdefault(key, Flow(*key))
 
-    for slot, statuses in metrics.statuses.recent().items():
+    for slot, statuses in metrics.statuses.recent(since).items():
         for fields, count in statuses.items():
             kind = Kind._make(fields)
             if outcome := _OUTCOMES.get(kind.status):
                 series = flow(kind.channel, kind.provider).outcomes.setdefault(outcome, {})
                 series[slot] = series.get(slot, 0) + count
-    for slot, buckets in metrics.latency.recent().items():
+    for slot, buckets in metrics.latency.recent(since).items():
         for ((channel, provider, _), bucket), count in buckets.items():
             series = flow(channel, provider).latency.setdefault(bucket, {})
             series[slot] = series.get(slot, 0) + count

@@ -1,15 +1,17 @@
-"""The dashboard reads through the HTTP API, so it can show no more than the viewer's key may."""
+"""The dashboard uses the HTTP API, so it can show and do no more than the viewer's key may."""
 
+from contextlib import suppress
 from typing import Any, Self
 
 import aiohttp
 import msgspec
 from yarl import URL
 
-from schemas.errors import Invalid, Unavailable
+from schemas.errors import BelfryError, Conflict, Forbidden, Invalid, NotFound, Unavailable
 
 # Longer than a worker holds a request while its partition moves.
 _TIMEOUT_S = 10
+_ERRORS: dict[int, type[BelfryError]] = {400: Invalid, 403: Forbidden, 404: NotFound, 409: Conflict}
 
 
 class Client:
@@ -28,15 +30,22 @@ class Client:
 
     async def get(self, path: str, url: str = "") -> Any:
         """Parsed JSON, or None for 404. By default it asks this worker, which finds the owner."""
+        with suppress(NotFound):
+            return await self.send("GET", path, url=url)
+        return None
+
+    async def send(self, method: str, path: str, body: object = None, url: str = "") -> Any:
+        """The parsed reply, if it has one. A refusal is raised as the API raised it."""
         url = url or self._own_url
+        data = None if body is None else msgspec.json.encode(body)
         try:
             target = URL(url + path, encoded=True)
-            async with self._session.get(target, allow_redirects=False) as reply:
-                status, document = reply.status, msgspec.json.decode(await reply.read())
+            async with self._session.request(
+                method, target, data=data, allow_redirects=False
+            ) as reply:
+                status, document = reply.status, msgspec.json.decode(await reply.read() or b"null")
         except aiohttp.ClientError, TimeoutError, msgspec.DecodeError:
             raise Unavailable(f"The worker at {url} does not answer") from None
-        if status == 400:
-            raise Invalid(document["detail"])
-        if status not in (200, 404):
-            raise Unavailable(document["detail"])
-        return document if status == 200 else None
+        if status >= 300:
+            raise _ERRORS.get(status, Unavailable)(document["detail"] if document else str(status))
+        return document

@@ -1,18 +1,15 @@
 """The state of the dead-letter topic, asked of Kafka seldom however many people are looking."""
 
-import asyncio
-from collections.abc import Awaitable, Callable
-from contextlib import aclosing, suppress
-from time import monotonic
+from contextlib import aclosing
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from agents.runtime.kafka.cluster import Cluster, TopicPartition, extent
 from app.dead_letters import Filter, letters
+from app.remembered import Remembered
 from app.topics import connected
 from schemas.dead_letters import DeadLetter
-from schemas.errors import BelfryError
 from schemas.settings import Settings
 from schemas.topics import DEAD_LETTERS
 
@@ -32,35 +29,10 @@ class Shelf(NamedTuple):
         return len(self.latest) + self.unread_offsets
 
 
-class _Remembered[T]:
-    """The answer to a question, or None while Kafka gives none in time."""
-
-    def __init__(self, ask: Callable[[Settings], Awaitable[T]], timeout_s: float) -> None:
-        self._ask, self._timeout_s = ask, timeout_s
-        self._asking: asyncio.Task[None] | None = None
-        self._answer: T | None = None
-        self._stale_at = 0.0
-
-    async def __call__(self, settings: Settings) -> T | None:
-        if not self._asking and monotonic() >= self._stale_at:
-            self._asking = asyncio.create_task(self._refresh(settings))
-        if self._asking:
-            await asyncio.wait([self._asking], timeout=self._timeout_s)
-        return self._answer
-
-    async def _refresh(self, settings: Settings) -> None:
-        answer = None
-        try:
-            with suppress(BelfryError):
-                answer = await self._ask(settings)
-        finally:
-            self._answer, self._asking, self._stale_at = answer, None, monotonic() + _FRESH_S
-
-
 class Letters:
     def __init__(self) -> None:
-        self.end = _Remembered(self._end, timeout_s=0.5)
-        self.shelf = _Remembered(self._shelf, timeout_s=2)
+        self.end = Remembered(self._end, timeout_s=0.5, fresh_s=_FRESH_S)
+        self.shelf = Remembered(self._shelf, timeout_s=2, fresh_s=_FRESH_S)
         self._read: tuple[dict[TopicPartition, range], Shelf] | None = None
 
     async def _end(self, settings: Settings) -> int:

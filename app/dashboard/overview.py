@@ -6,10 +6,13 @@ from dataclasses import dataclass
 from math import ceil
 from typing import NamedTuple
 
+from agents.status.census import PROVIDER_TROUBLE, Waiting, held_among, last_errors, totals
 from agents.status.metrics import LATENCY_BOUNDS_S, SLOT_MS, SLOTS
+from app.dashboard.cluster import Cluster
 from app.dashboard.figures import Chart, chart, p99_s
-from app.stats import Flow, ProviderState, Queue, Series, Stats, added
+from app.stats import ProviderState, Queue, added
 from schemas.engagement import key_parts
+from schemas.stats import Flow, Series
 from schemas.times import MINUTE_MS
 
 _SLOTS_IN_A_RATE = 3
@@ -46,6 +49,7 @@ class ProviderRow(NamedTuple):
     """How many report it."""
     in_flight: int
     rate_limit: float
+    last_error: str | None
 
 
 class HotRow(NamedTuple):
@@ -57,13 +61,27 @@ class HotRow(NamedTuple):
 
 @dataclass
 class Overview:
-    workers: list[Stats]
     charted_s: float
     measures: dict[str, Measure]
     flows: list[FlowRow]
     queues: list[Queue]
     providers: list[ProviderRow]
     hot: list[HotRow]
+    held: list[Waiting]
+    """By cause, template and campaign, the most urgent first."""
+
+    @property
+    def held_by_cause(self) -> list[Waiting]:
+        return list(totals(self.held, _cause).values())
+
+    def are_paused(self, providers: Iterable[str]) -> bool:
+        return set(providers) <= {each.name for each in self.providers if each.state == "paused"}
+
+    def resting_providers_of(self, queue: Queue) -> str:
+        """The names of a sender's providers, if none of them is taking calls."""
+        own = [each for each in self.providers if each.channel == queue.topic.partition("-")[0]]
+        is_resting = all(each.state != "closed" for each in own)
+        return " or ".join(each.name for each in own) if is_resting else ""
 
     @property
     def reduction(self) -> float | None:
@@ -78,27 +96,37 @@ class Overview:
         return chart({name: self.measures[name].rates for name in names if self.has_any([name])})
 
 
-def overview(workers: list[Stats], now_ms: int) -> Overview:
-    flows = [flow for worker in workers for flow in worker.flows]
-    groups = [*(worker.traffic for worker in workers), *(flow.outcomes for flow in flows)]
+def overview(cluster: Cluster, now_ms: int) -> Overview:
+    """The totals take in workers that have since stopped."""
+    workers, runs = cluster.workers, cluster.runs
+    flows = [flow for run in runs for flow in run.flows]
+    groups = [*(run.traffic for run in runs), *(flow.outcomes for flow in flows)]
     slots = _charted((series for group in groups for series in group.values()), now_ms // SLOT_MS)
     measures = {
-        name: _measure((worker.traffic.get(name, {}) for worker in workers), slots)
+        name: _measure((run.traffic.get(name, {}) for run in runs), slots)
         for name in ("events", "outputs", "alerts", "silent")
     }
     by_path = _grouped(flows, lambda flow: (flow.channel, flow.provider))
     queues = _grouped((q for worker in workers for q in worker.queues), lambda q: q.topic)
     providers = _grouped((p for worker in workers for p in worker.providers), lambda p: p.name)
     hot = sum((Counter(worker.hot) for worker in workers), Counter[str]())
+    held, errors = held_among(cluster.waiting), last_errors(cluster.waiting)
+    by_name = totals(held, lambda each: (_cause(each), each.template_id, each.campaign_id))
     return Overview(
-        sorted(workers, key=lambda worker: worker.url),
         len(slots) * SLOT_MS / 1000,
         measures | _outcomes(flows, slots),
         [_flow_row(by_path[path], slots) for path in sorted(by_path)],
         sorted(map(_queue_row, queues.values()), key=lambda queue: -queue.lag),
-        list(map(_provider_row, providers.values())),
+        [_provider_row(states, errors.get(name)) for name, states in providers.items()],
         [_hot_row(*each) for each in hot.most_common(_HOT_SHOWN)],
+        sorted(by_name.values(), key=lambda each: (each.priority != "transactional", -each.count)),
     )
+
+
+def _cause(waiting: Waiting) -> Hashable:
+    """One failing provider gives its messages several reasons."""
+    is_for_provider = waiting.reason in PROVIDER_TROUBLE
+    return waiting.priority, waiting.providers if is_for_provider else waiting.reason
 
 
 def _charted(all_series: Iterable[Series], now: int) -> range:
@@ -148,12 +176,13 @@ def _queue_row(queues: list[Queue]) -> Queue:
     )
 
 
-def _provider_row(states: list[ProviderState]) -> ProviderRow:
+def _provider_row(states: list[ProviderState], last_error: str | None) -> ProviderRow:
     conditions = {
         "paused": sum(each.paused for each in states),
         "open": sum(each.breaker == "open" for each in states),
         "half_open": sum(each.breaker == "half_open" for each in states),
         "throttled": sum(each.throttled for each in states),
+        "failing": len(states) if last_error else 0,
         "closed": len(states),
     }
     state = next(name for name, workers in conditions.items() if workers)
@@ -164,6 +193,7 @@ def _provider_row(states: list[ProviderState]) -> ProviderRow:
         conditions[state],
         sum(each.in_flight for each in states),
         sum(each.rate_limit or 0 for each in states),
+        last_error,
     )
 
 

@@ -1,24 +1,24 @@
 """Under `belfry up`: what the sandbox was sent, and the demo user's inbox."""
 
 from itertools import islice
+from urllib.parse import quote
 
-import msgspec
 from aiohttp import web
 from msgspec.structs import replace
 
 from agents.channels import all_channels
 from agents.providers.sandbox import SandboxMessage
-from app.dashboard.rendering import Visit, email, page
+from app.dashboard.rendering import Visit, action, email, page
 from app.demo import DEMO_USER, likes
-from app.http.routes import Call, Routes, Services
+from app.http.routes import Routes
 from schemas.addresses import masked
 from schemas.errors import NotFound
-from schemas.inbox import Feed, FeedRow
 from schemas.topics import ENGAGEMENT_EVENTS
 
 routes = Routes()
 
-_MESSAGES_SHOWN, _ROWS_SHOWN = 30, 8
+_USER = f"/v1/users/{DEMO_USER}"
+_MESSAGES_SHOWN = 30
 _MOST_LIKES = 1000
 # The demo's own traffic counts its posts up from zero.
 _POST = -1
@@ -33,18 +33,18 @@ async def show_sandbox(visit: Visit) -> web.Response:
     assert services.sandbox
     messages = islice(services.sandbox.newest_first(only or None), _MESSAGES_SHOWN)
     shown = list(map(_fit_to_show, messages))
-    inbox = await visit.client.get(f"/v1/users/{DEMO_USER}/inbox?limit={_ROWS_SHOWN}")
-    feed = msgspec.convert(inbox, Feed)
+    templates = services.agents.controls.readable_templates()
+    # A token can change the user's inbox and preferences, so it is only for those who could.
+    issued = visit.may_act and await visit.client.send("POST", f"{_USER}/token?ttlSeconds=86400")
     return visit.show(
         "sandbox",
         messages=shown,
         only=only,
         channels_with_html=_CHANNELS_WITH_HTML,
         demo_user=DEMO_USER,
-        unread=feed.unread,
-        rows=[_row_to_show(services, row) for row in feed.items],
-        # A session can only read, so there are buttons only where no key is needed.
-        may_act=services.keys.is_open,
+        token=issued and issued["token"],
+        plain_templates=[each.id for each in templates if not each.template.sensitive],
+        waiting=await _waiting(visit),
     )
 
 
@@ -60,10 +60,34 @@ async def show_email(visit: Visit) -> web.Response:
     return email(_email_in_question(visit).html or "")
 
 
-@routes.add("POST", "/dashboard/sandbox/likes", "send", status=204)
-async def send_likes(services: Services, call: Call) -> None:
-    people = call.number("people", 1, _MOST_LIKES)
-    await services.publisher.publish(ENGAGEMENT_EVENTS, likes(DEMO_USER, _POST, people))
+@routes.add("POST", "/dashboard/sandbox/likes")
+@action
+async def send_likes(visit: Visit) -> None:
+    people = visit.call.number("people", 1, _MOST_LIKES)
+    await visit.services.publisher.publish(ENGAGEMENT_EVENTS, likes(DEMO_USER, _POST, people))
+
+
+@routes.add("POST", "/dashboard/sandbox/flush")
+@action
+async def flush(visit: Visit) -> None:
+    await visit.client.send("POST", "/v1/aggregation/flush", {"aggregation_key": _group()})
+
+
+def _group() -> str:
+    """The aggregation key of the post that the buttons like."""
+    return next(iter(likes(DEMO_USER, _POST, 1)))[0]
+
+
+async def _waiting(visit: Visit) -> tuple[int, str] | None:
+    """How many of the buttons' likes the row does not show yet, and when their window ends."""
+    window = await visit.client.get(f"/v1/aggregation/window/{quote(key := _group(), safe='')}")
+    if not (window and window["window_expires_at"]):
+        return None
+    rows = (await visit.client.get(f"{_USER}/inbox?category=like&limit=200"))["items"]
+    shown = next((row["params"]["count"] for row in rows if row["collapse_key"] == key), 1)
+    return (
+        (window["count"] - shown, window["window_expires_at"]) if window["count"] > shown else None
+    )
 
 
 def _email_in_question(visit: Visit) -> SandboxMessage:
@@ -78,10 +102,3 @@ def _email_in_question(visit: Visit) -> SandboxMessage:
 def _fit_to_show(message: SandboxMessage) -> SandboxMessage:
     shown = replace(message, address=masked(message.address))
     return replace(shown, subject=None, body="", html=None) if message.sensitive else shown
-
-
-def _row_to_show(services: Services, row: FeedRow) -> FeedRow:
-    template = services.agents.controls.template(row.template_id)
-    if template and not template.template.sensitive:
-        return row
-    return replace(row, title=None, rendered_text="")

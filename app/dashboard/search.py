@@ -1,5 +1,7 @@
 """Finding a notification, and its timeline."""
 
+import unicodedata
+
 from aiohttp import web
 
 from app.dashboard.rendering import Visit, page
@@ -17,19 +19,28 @@ _PAGE = 20
 @page
 async def search(visit: Visit) -> web.Response:
     """One box takes all four kinds of name, since their shapes do not tell them apart."""
-    get, text = visit.client.get, visit.query("q").strip()
-    if not text:
+    get, pasted = visit.client.get, visit.query("q").strip()
+    if not (text := _visible(pasted)):
         return visit.show("search", findings=[], remarks=[])
     if (wanted := lookup.as_id(text)) and (story := await lookup.notification(get, wanted)):
         return visit.show("notification", story=story)
-    findings = [await lookup.user(get, text, _PAGE), await lookup.key(get, text, _PAGE)]
+    findings: list[Finding] = []
+    for name in dict.fromkeys((pasted, text)):  # An id may really hold such marks.
+        findings += [await lookup.user(get, name, _PAGE), await lookup.key(get, name, _PAGE)]
     remark = "Give the whole of a notification id, user id, address or idempotency key."
     try:
-        by_address = await lookup.address(get, text, _PAGE)
+        findings[:0] = await lookup.address(get, text, _PAGE)
     except Invalid as error:
-        by_address, remark = [], f"An address {error.problem}."
-    known: list[Finding] = [each for each in (*by_address, *findings) if each.is_known]
-    return visit.show("search", findings=known, remarks=[remark, lookup.NO_TRACE])
+        remark = f"An address {error.problem}."
+    known = [each for each in findings if each.is_known]
+    if not known and findings[0].kind == "Address" and ("@" in text or text.startswith("+")):
+        known = findings[:1]  # It says that no profile holds it.
+    return visit.show("search", findings=known, remarks=[remark, lookup.NO_TRACE], text=text)
+
+
+def _visible(text: str) -> str:
+    """Without the direction marks and zero-width characters that come with copied text."""
+    return "".join(each for each in text if unicodedata.category(each) != "Cf").strip()
 
 
 @routes.add("GET", "/dashboard/user")

@@ -5,6 +5,7 @@ import shutil
 from contextlib import contextmanager
 
 import pytest
+from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect, sync_playwright
 
 WIDE, NARROW = {"width": 1280, "height": 900}, {"width": 375, "height": 740}
@@ -42,3 +43,12 @@ def open_page(browser, url, viewport=WIDE, **options):
         page.on("pageerror", lambda error: page.faults.append(str(error)))
         page.on("console", lambda m: "Security Policy" in m.text and page.faults.append(m.text))
         yield page
+
+
+def serious_faults(page):
+    """What axe-core holds against the page, leaving out emails, which are their authors' work."""
+    options = {"resultTypes": ["violations"], "iframes": False}
+    page.evaluate(Axe().axe_script)
+    violations = page.evaluate("options => axe.run(options)", options)["violations"]
+    serious = (each for each in violations if each["impact"] in ("serious", "critical"))
+    return [(each["id"], [node["html"] for node in each["nodes"][:3]]) for each in serious]

@@ -11,7 +11,7 @@ function complain(text) {
 function isInUse(part) {
   const selection = getSelection();
   const isSelected = !selection.isCollapsed && part.contains(selection.anchorNode);
-  return isSelected || part.querySelector(":focus-visible, a:active, .messages a:hover") !== null;
+  return isSelected || part.querySelector(":focus-visible, a:active, button:active, .messages a:hover") !== null;
 }
 
 function replace(part, fresh) {
@@ -27,22 +27,27 @@ async function refresh() {
   try {
     const reply = await fetch(location.href, { signal: AbortSignal.timeout(15000) });
     if (reply.status === 401) return location.reload();
-    if (!reply.ok) throw new Error(reply.statusText);
     const page = new DOMParser().parseFromString(await reply.text(), "text/html");
-    for (const part of document.querySelectorAll("[data-live]")) {
+    if (!reply.ok) return markStale(page.querySelector(".empty p")?.textContent);
+    for (const part of document.querySelectorAll("[data-live], #outage")) {
       replace(part, page.getElementById(part.id));
     }
+    withholdSensitiveRows();
     if (document.body.classList.contains("stale")) complain("");
     document.body.classList.remove("stale");
   } catch {
-    document.body.classList.add("stale");
-    complain("Belfry is not answering, so this page is out of date. Still trying.");
+    markStale();
   }
 }
 
+function markStale(cause = "Belfry is not answering.") {
+  document.body.classList.add("stale");
+  complain(`${cause} This page is out of date. Still trying.`);
+}
+
 async function keepFresh() {
-  for (let part; (part = document.querySelector("[data-live]")); ) {
-    await new Promise((resume) => setTimeout(resume, Number(part.dataset.live)));
+  for (let parts; (parts = [...document.querySelectorAll("[data-live]")]).length; ) {
+    await new Promise((resume) => setTimeout(resume, Math.min(...parts.map((part) => part.dataset.live))));
     if (!document.hidden) await refresh();
   }
 }
@@ -58,10 +63,25 @@ async function ask(path, options, refusals = {}) {
   }
 }
 
-for (const button of document.querySelectorAll("[data-post]")) {
-  button.addEventListener("click", async () => {
-    if (await ask(button.dataset.post, { method: "POST", body: button.dataset.body })) await refresh();
-  });
+document.addEventListener("click", async ({ target }) => {
+  const button = target.closest("[data-post]");
+  if (!button || button.ariaBusy) return;
+  const { post, then } = button.dataset;
+  button.ariaBusy = then ? "true" : null;
+  const isDone = await ask(post, { method: "POST", headers: { "X-Belfry-Dashboard": "1" } });
+  button.ariaBusy = null;
+  if (isDone && then) location.assign(then);
+  else if (isDone) await refresh();
+});
+
+// The sandbox shows a row's text only if its template is known not to be sensitive.
+function withholdSensitiveRows() {
+  const inbox = document.querySelector("belfry-inbox");
+  if (!inbox) return;
+  const shown = JSON.parse(document.getElementById("window").dataset.templates);
+  const withheld = { title: null, url: null, rendered_text: "Not shown, because its template is sensitive." };
+  inbox.format = (row) => ({ image: null, ...(shown.includes(row.template_id) ? {} : withheld) });
+  inbox.user = inbox.dataset.user;
 }
 
 document.getElementById("sign-in")?.addEventListener("submit", async (event) => {
@@ -77,4 +97,5 @@ document.getElementById("sign-out")?.addEventListener("click", async () => {
   if (await ask("/dashboard/session", { method: "DELETE" })) location.assign("/");
 });
 
+withholdSensitiveRows();
 keepFresh();

@@ -5,12 +5,15 @@ from types import SimpleNamespace
 from urllib.parse import quote
 
 import pytest
+from aiohttp import web
 from playwright.sync_api import expect
 
 from schemas.ids import partition_of
-from tests.support.browser import NARROW, find_chromium, open_page
+from tests.support.broker import LocalBroker
+from tests.support.browser import NARROW, find_chromium, open_page, serious_faults
 from tests.support.deployment import Deployment, until
 from tests.support.fakes import FakeTwilio, Refuse
+from tests.support.fakes.server import LoopbackServer
 from tests.support.templates import OTP_TOML
 
 MARKUP = "<script>alert(1)</script>"
@@ -21,8 +24,14 @@ CALLERS = {
 PHONES = {f"user-{number}": f"+1202555010{number}" for number in range(7)} | {
     MARKUP: "+12025550177"
 }
+PAUSE = "/dashboard/confirm?action=pause&target=template&name=code"
 SECRET_CODE = "918273"
 HTML = "<p style='color: rgb(1, 2, 3)'>Hello</p><script>document.body.append('ran')</script>"
+
+
+class FakeApp(LoopbackServer):
+    async def handle(self, request):
+        return web.Response(text="Another app", content_type="text/html")
 
 
 def like(user_id, actor):
@@ -38,16 +47,17 @@ def like(user_id, actor):
 
 
 @pytest.fixture(scope="module")
-def cluster(broker, tmp_path_factory):
+def cluster(tmp_path_factory):
     """Eight users, over every partition. Each got two likes and a code, which one was refused."""
     find_chromium()
     assert {partition_of(user_id, 4) for user_id in PHONES} == {0, 1, 2, 3}
     with (
+        LocalBroker(tmp_path_factory.mktemp("kafka")) as broker,  # The last test stops it.
         FakeTwilio() as twilio,
         Deployment(
             broker.bootstrap,
             tmp_path_factory.mktemp("cluster"),
-            kafka={"session_timeout": "30s"},  # So that a worker that hangs stays in the group.
+            kafka={"session_timeout": "6s"},  # So that a worker may hang a while.
             callers=CALLERS,
             providers={"texts": twilio.settings},
         ) as site,
@@ -58,6 +68,7 @@ def cluster(broker, tmp_path_factory):
         template = tomllib.loads(OTP_TOML) | {"channels": ["sms"], "fallback": False}
         template["locales"]["en"]["email"]["html"] = HTML
         api.put("/v1/templates/code", template)
+        api.put("/v1/templates/secret", template | {"sensitive": True})
         profiles = [{"type": "profile", "userId": u, "phone": p} for u, p in PHONES.items()]
         site.produce("user-updates", profiles)
         site.produce("engagement-events", [*(like(u, a) for u in PHONES for a in "ab"), b"{"])
@@ -78,7 +89,9 @@ def cluster(broker, tmp_path_factory):
         until(lambda: all(map(has_settled, PHONES)))
         # The page is a 503 for as long as its first read of the topic takes.
         until(lambda: api.ask("GET", "/dashboard/dead-letters").status == 200)
-        yield SimpleNamespace(api=api, second=second, ids=ids)
+        yield SimpleNamespace(
+            api=api, first=first, second=second, ids=ids, twilio=twilio, broker=broker
+        )
 
 
 def sign_in(page, key):
@@ -94,6 +107,33 @@ def page(browser, cluster):
         yield page
         assert not page.faults
         assert all(url.startswith(cluster.api.url) for url in page.requested)
+
+
+@pytest.fixture
+def admin(page, cluster):
+    page.request.post("/dashboard/session", headers={"Authorization": f"Bearer {cluster.api.key}"})
+    page.goto("/")
+    return page
+
+
+def confirm(page, touches):
+    expect(page.locator(".confirm")).to_contain_text(f"It touches {touches}")
+    with page.expect_navigation():
+        page.get_by_role("button", name="Yes").click()
+
+
+def send_code(cluster, key, template_id="code", **recipient):
+    request = {"templateId": template_id, "variables": {"code": SECRET_CODE, "minutes": 5}}
+    sent = cluster.api.post("/v1/notifications", request | recipient | {"idempotencyKey": key})
+    return sent["notificationId"]
+
+
+def status_of(cluster, notification_id):
+    return cluster.api.get(f"/v1/notifications/{notification_id}")["status"]
+
+
+def first_line(page):
+    return page.locator(".problems li").first
 
 
 def search(page, text):
@@ -160,6 +200,8 @@ def test_the_overview_covers_both_workers_and_stays_fresh(page, cluster):
     cluster.api.post("/v1/switches", {"action": "pause", "target": "provider", "name": "texts"})
     expect(page.locator(".pill", has_text="Paused")).to_be_visible()
     expect(page.get_by_text("The provider texts was paused")).to_be_visible()
+    expect(page.get_by_role("link", name="Resume")).to_have_count(0)
+    cluster.api.post("/v1/switches", {"action": "resume", "target": "provider", "name": "texts"})
 
 
 def test_a_search_leads_to_the_timeline(page, cluster):
@@ -196,19 +238,21 @@ def test_dead_letters_show_their_cause_and_not_their_payload(page):
 def test_an_email_is_previewed_with_its_styles_and_without_its_scripts(page):
     page.goto("/dashboard/template?id=code")
     expect(page.locator(".specimen.sms")).to_contain_text("[code] is your code for 3 minutes.")
-    email = page.frame_locator("iframe[sandbox='']")
+    email = page.frame_locator("iframe[sandbox]")
     expect(email.get_by_text("Hello")).to_have_css("color", "rgb(1, 2, 3)")
     assert email.locator("body").inner_text().strip() == "Hello"
     page.goto("/dashboard/template/email?id=code")
     assert page.locator("body").inner_text().strip() == "Hello"
 
 
-def test_pages_fit_a_phone_and_forbid_other_sources(page, cluster):
+def test_pages_fit_a_phone_are_accessible_and_forbid_other_sources(admin, cluster):
+    page = admin
     page.set_viewport_size(NARROW)
-    for path in pages_of(cluster):
+    for path in [*pages_of(cluster), PAUSE, "/dashboard/template?id=none"]:
         policy = page.goto(path).headers["content-security-policy"]
         assert policy.startswith("default-src 'none'") and "unsafe" not in policy
         assert page.locator("html").evaluate("e => e.scrollWidth") <= NARROW["width"], path
+        assert not serious_faults(page), path
 
 
 @pytest.mark.parametrize(
@@ -217,6 +261,12 @@ def test_pages_fit_a_phone_and_forbid_other_sources(page, cluster):
         ("search?q=nobody", 200, "Nothing matches"),
         ("search?q=..", 200, "Nothing matches"),
         ("search?q=2025550101", 200, "must start with +"),
+        ("search?q=%2B12025550199", 200, "No profile has this address"),
+        ("search?q=%E2%80%AA%2B1%C2%A0202%E2%80%91555%E2%80%910101%E2%80%AC", 200, "user-1"),
+        ("search?q=%E2%80%8Buser-1", 200, "Notifications"),
+        ("confirm?action=cancel&target=provider&name=texts", 400, "cancel works on"),
+        ("confirm?action=lift&target=email&name=user-1", 404, "no such address"),
+        ("confirm", 400, "action"),
         ("search?q=%00", 400, "printable"),
         ("user?id=user-1&cursor=x", 400, "cursor"),
         ("notification?id=x", 404, "No notification"),
@@ -229,6 +279,72 @@ def test_a_bad_link_gets_a_page_that_says_why(cluster, path, status, says):
     assert (reply.status, says in reply.body) == (status, True)
 
 
+def test_a_sensitive_message_to_a_bare_number_is_found_with_advice_that_works(admin, cluster):
+    sent = send_code(cluster, "bare", "secret", to={"phone": "+12025550277"})
+    until(lambda: status_of(cluster, sent) == "failed")
+    search(admin, "+1 202 555 0277")
+    admin.get_by_role("link", name="secret", exact=True).click()
+    expect(admin.locator(".advice")).to_contain_text("send it again with a new key")
+    assert "replay" not in admin.locator("main").inner_text().lower()
+
+
+def test_only_an_admin_on_the_dashboards_own_page_may_act(page, cluster):
+    own = {"X-Belfry-Dashboard": "1"}
+    assert page.request.get(PAUSE).status == page.request.post(PAUSE, headers=own).status == 403
+    page.request.post("/dashboard/session", headers={"Authorization": f"Bearer {cluster.api.key}"})
+    # Another port is the same site, so the browser does send the cookie from there.
+    with FakeApp() as other:
+        page.goto(other.url)
+        page.evaluate(
+            """url => Promise.allSettled([
+                { mode: "no-cors" },
+                { headers: { "X-Belfry-Dashboard": "1" } },
+            ].map((more) => fetch(url, { method: "POST", credentials: "include", ...more })))""",
+            cluster.api.url + PAUSE,
+        )
+    page.requested.clear()
+    assert page.request.post(PAUSE, headers=own | {"Sec-Fetch-Site": "same-site"}).status == 403
+    assert cluster.api.get("/v1/switches")["items"] == []
+    assert page.goto(f"{PAUSE}&back=//other.example").ok
+    expect(page.get_by_role("link", name="Go back")).to_have_attribute("href", "/")
+
+
+def test_an_admin_replays_a_letter_and_lifts_a_suppression(admin, cluster):
+    cluster.twilio.behaviour = lambda call: Refuse(400, 21610) if call.address[-1] == "6" else None
+    admin.goto(f"/dashboard/notification?id={cluster.ids[MARKUP]}")
+    admin.get_by_role("link", name="Replay").click()
+    confirm(admin, "1 dead letter")
+    until(lambda: status_of(cluster, cluster.ids[MARKUP]) == "sent")
+
+    send_code(cluster, "stopped", userId="user-6")
+    until(lambda: cluster.api.get("/v1/users/user-6")["suppressed"])
+    search(admin, "user-6")
+    admin.get_by_role("link", name="Lift").click()
+    assert PHONES["user-6"][1:] not in admin.url + admin.content()
+    confirm(admin, "1 address, held by 1 user")
+    assert not cluster.api.get("/v1/users/user-6")["suppressed"]
+
+
+def test_a_provider_that_is_down_comes_first_and_its_messages_can_be_stopped(admin, cluster):
+    cluster.twilio.behaviour = lambda call: Refuse(503)
+    sent = [send_code(cluster, f"held {n}", userId=f"user-{n}") for n in range(4)]
+    expect(first_line(admin)).to_contain_text("4 transactional messages are held for texts")
+    expect(admin.locator("#held")).to_contain_text("texts answered")
+    expect(admin.locator("tr", has_text="Failing")).to_contain_text("texts")
+    assert "All caught up" not in admin.content() and not serious_faults(admin)
+    workers = cluster.first, cluster.second
+    until(lambda: sum(each.metric("belfry_held_messages", channel="sms") for each in workers) == 4)
+    assert cluster.first.metric("belfry_provider_last_error", provider="texts") == 1
+
+    admin.goto("/dashboard/template?id=code")
+    for label in ("Pause", "Cancel"):
+        admin.get_by_role("link", name=label).click()
+        confirm(admin, "4 waiting messages")
+    admin.get_by_role("link", name="Resume").click()
+    confirm(admin, "")
+    until(lambda: {status_of(cluster, each) for each in sent} == {"cancelled"})
+
+
 def test_a_worker_that_hangs_is_named_and_does_not_hide_the_rest(cluster):
     cluster.second.freeze()
     try:
@@ -239,12 +355,32 @@ def test_a_worker_that_hangs_is_named_and_does_not_hide_the_rest(cluster):
     assert f"The worker at {cluster.second.api.url} does not answer" in reply.body
 
 
+def test_totals_stand_when_a_worker_dies_and_then_kafka_is_named_when_it_stops(page, cluster):
+    sent = tile(page, "Sent").inner_text()
+    cluster.second.kill()
+    expect(first_line(page)).to_contain_text(f"The worker at {cluster.second.api.url} is gone")
+    expect(page.locator("tr", has_text="Gone")).to_be_visible()
+    cluster.first.stop()
+    cluster.first.start()  # It now has none of the figures in its memory.
+    expect(page.get_by_text("out of date")).to_have_count(0)
+    page.reload()
+    expect(first_line(page)).to_contain_text("is gone")
+    expect(tile(page, "Events in")).to_have_text("16")
+    expect(tile(page, "Sent")).to_have_text(sent)
+
+    cluster.broker.kill()
+    expect(first_line(page)).to_contain_text("Kafka is not answering")
+    search(page, "user-1")
+    expect(page.locator(".empty")).to_contain_text("Kafka is not answering")
+
+
 def test_aggregation_alone_has_a_dashboard_too(browser, deploy):
     site = deploy(delivery={"enabled": False}, kafka={"partitions": 1})
     api = site.worker().api
     with open_page(browser, api.url) as page:
         page.goto("/")
         sign_in(page, api.key)
+        expect(first_line(page)).to_contain_text("Nothing is wrong")
         expect(page.get_by_text("No recent engagement")).to_be_visible()
         expect(page.get_by_role("navigation").get_by_role("link")).to_have_text(
             ["Overview", "Dead letters"]

@@ -4,9 +4,11 @@ import msgspec
 import pytest
 
 from agents.status.metrics import SLOT_MS
+from app.dashboard.cluster import Cluster, reports_of
 from app.dashboard.figures import amount, chart, duration, p99_s, runs
 from app.dashboard.overview import overview
-from app.stats import Flow, ProviderState, Queue, Stats
+from app.stats import ProviderState, Queue, Stats
+from schemas.stats import Flow
 
 NOW = 1000
 
@@ -14,6 +16,11 @@ NOW = 1000
 def worker(url, **figures):
     idle = Stats(url, True, [0], [], 0, [], [], {}, [], {})
     return msgspec.structs.replace(idle, **figures)
+
+
+def view_of(*workers):
+    at_ms = NOW * SLOT_MS
+    return overview(Cluster(list(workers), [], reports_of(workers, at_ms)), at_ms)
 
 
 def provider(breaker):
@@ -38,21 +45,21 @@ def test_the_overview_adds_up_the_workers():
         hot={"like:post_2:ben": 9},
     )
 
-    view = overview([second, first], NOW * SLOT_MS)
+    view = view_of(second, first)
 
     events = view.measures["events"]
     assert (events.total, events.rates[-1], view.reduction) == (100, 15, 0.9)
     (flow,) = view.flows
     assert (flow.outcomes["sent"].total, flow.outcomes["failed"].total, flow.p99_s) == (100, 1, 1)
     assert view.queues == [Queue("sms-marketing", 10, 7, 900)]
-    assert view.providers == [("texts", "sms", "open", 1, 4, 100)]
+    assert view.providers == [("texts", "sms", "open", 1, 4, 100, None)]
     assert view.hot == [("like", "post_2", "ben", 9), ("like", "post:1", "ana", 5)]
 
 
 @pytest.mark.parametrize(("age_in_slots", "seconds"), [(0, 60), (12, 60), (13, 120), (61, 300)])
 def test_charts_span_the_minutes_that_have_traffic(age_in_slots, seconds):
     busy = worker("a", traffic={"events": {NOW - age_in_slots: 1}})
-    assert overview([busy], NOW * SLOT_MS).charted_s == seconds
+    assert view_of(busy).charted_s == seconds
 
 
 def test_p99_is_the_bound_that_99_in_100_meet():

@@ -6,8 +6,8 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support.broker import free_port
-from tests.support.browser import NARROW, find_chromium, open_page
-from tests.support.deployment import Worker
+from tests.support.browser import NARROW, find_chromium, open_page, serious_faults
+from tests.support.deployment import Worker, until
 from tests.support.templates import OTP_TOML
 
 MARKUP = "<script>alert(1)</script>"
@@ -18,7 +18,6 @@ def api(tmp_path_factory):
     find_chromium()
     settings = {
         "kafka": {"bootstrap": f"127.0.0.1:{free_port()}", "partitions": 1},
-        "aggregation": {"window": "500ms"},
     }
     with Worker(tmp_path_factory.mktemp("sandbox") / "up", settings, ("up",)) as up:
         yield up.api.using(None)
@@ -42,30 +41,50 @@ def send_code(api, template_id, code, **settings):
 
 
 def test_the_buttons_send_likes_that_become_one_live_row(page):
-    rows = page.locator("#inbox li", has_text="liked your post")
+    rows = page.locator("belfry-inbox li", has_text="liked your post")
     page.get_by_role("button", name="Send a like").click()
     expect(rows).to_have_count(1)
-    page.get_by_role("button", name="Send 50").click()
-    expect(rows).to_contain_text("and 50 others")
-    page.get_by_role("button", name="Mark all read").click()
-    expect(page.locator("#unread")).to_have_text("0 unread")
+    for _ in range(4):
+        page.get_by_role("button", name="Send a like").click()
+    expect(page.get_by_text("4 more likes are waiting.")).to_be_visible()
+    page.get_by_role("button", name="Flush now").click()
+    expect(rows).to_contain_text("and 4 others")
+    expect(page.get_by_text("likes are waiting")).to_have_count(0)
+    page.get_by_role("button", name="Mark all as read").click()
+    expect(page.get_by_role("button", name="Mark as read")).to_have_count(0)
+    assert not serious_faults(page)
 
 
 def test_a_message_shows_as_text_with_its_address_masked(page, api):
     send_code(api, "plain", MARKUP)
     message = page.locator("#messages li", has_text=f"Your code is {MARKUP}.")
     expect(message).to_contain_text("s***@example.com")
-    expect(page.locator("#inbox")).to_contain_text(MARKUP)
+    expect(page.locator("belfry-inbox")).to_contain_text(MARKUP)
     assert "someone@" not in page.content()
     assert page.locator("html").evaluate("e => e.scrollWidth") <= NARROW["width"]
 
     message.get_by_role("link", name="Open").click()
-    expect(page.frame_locator("iframe[sandbox='']").locator("b")).to_have_text(MARKUP)
+    expect(page.frame_locator("iframe[sandbox]").locator("b")).to_have_text(MARKUP)
+
+
+def test_an_emails_unsubscribe_link_leads_to_its_page(page, api):
+    html = '<a href="{{ unsubscribe_url }}">Unsubscribe</a>'
+    mail = {"subject": "Sale", "body": "A sale", "html": html}
+    sale = {"category": "offers", "priority": "marketing", "channels": ["email"]}
+    api.put("/v1/templates/sale", sale | {"locales": {"en": {"email": mail}}})
+    api.put("/v1/users/noor", {"email": "noor@example.com"})
+    api.post("/v1/notifications", {"userId": "noor", "templateId": "sale", "idempotencyKey": "1"})
+    page.locator("#messages li", has_text="A sale").get_by_role("link", name="Open").click()
+    assert not serious_faults(page)
+    with page.context.expect_page() as opened:
+        page.frame_locator("iframe").get_by_role("link", name="Unsubscribe").click()
+    opened.value.get_by_role("button").first.click()
+    until(lambda: api.get("/v1/users/noor/preferences")["categories"])
 
 
 def test_a_sensitive_message_is_never_shown(page, api):
     sent = send_code(api, "secret", "918273", sensitive=True)
-    for part in ("#messages", "#inbox"):
+    for part in ("#messages", "belfry-inbox"):
         expect(page.locator(part)).to_contain_text("template is sensitive")
     for path in ("sandbox", "sandbox/message", "sandbox/email", "notification"):
         assert "918273" not in api.get(f"/dashboard/{path}?id={sent['notificationId']}&user=demo")
