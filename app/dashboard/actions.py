@@ -104,7 +104,13 @@ def _switch(visit: Visit, order: Order) -> Plan:
         touched = list(filter(is_touched, cluster.waiting))
         about = "about " * any(each.is_estimate for each in touched)
         count = counted(sum(each.count for each in touched), "waiting message")
+        path = f"/v1/campaigns/{quote(order.name, safe='')}"
+        if order.target == "campaign" and (campaign := await visit.client.get(path)):
+            # This one is exact, and takes in what waits in Kafka.
+            about, count = "", counted(campaign["progress"]["waiting"], "waiting message")
         sentences = [f"It touches {about}{count}.", _EFFECTS[order.action]]
+        if order.target == "campaign":
+            return [*sentences, "It also touches an audience's members who have not been reached."]
         if (order.action, order.target) == ("pause", "provider"):
             sentences.append("Where the channel has another provider, that one takes over.")
         if unread := sum(queue.lag for worker in cluster.workers for queue in worker.queues):

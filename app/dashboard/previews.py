@@ -1,17 +1,21 @@
 """Templates, filled in with made-up variables."""
 
+from contextlib import suppress
 from typing import NamedTuple
 
 from aiohttp import web
 
 from agents.channels import Channel
 from agents.channels.email import EMAIL
+from agents.routing import branding
+from agents.runtime.faults import Fault
 from agents.templates import CompiledTemplate, RenderError
 from app.dashboard.rendering import Visit, email, page
 from app.http.routes import Routes
 from app.templates.preview import channels_of, sample_context
 from app.templates.samples import sample_variables
 from schemas.content import ChannelName, Content
+from schemas.deliveries import NotificationMeta
 from schemas.errors import Invalid, NotFound
 
 routes = Routes()
@@ -37,7 +41,7 @@ class Preview(NamedTuple):
 @page
 async def list_templates(visit: Visit) -> web.Response:
     controls = visit.services.agents.controls
-    return visit.show("templates", templates=controls.readable_templates())
+    return visit.show("templates", templates=controls.readable_templates(), faults=_faults(visit))
 
 
 @routes.add("GET", "/dashboard/template")
@@ -45,7 +49,20 @@ async def list_templates(visit: Visit) -> web.Response:
 async def show_template(visit: Visit) -> web.Response:
     compiled, locale = _chosen(visit)
     previews = [_preview(visit, compiled, channel, locale) for channel in channels_of(compiled)]
-    return visit.show("template", compiled=compiled, locale=locale, previews=previews)
+    controls, brand = visit.services.agents.controls, visit.query("brand")
+    about = NotificationMeta("", "", 0)
+    with suppress(Invalid):  # Each preview says so.
+        branding.pin(controls, about, compiled, brand)
+    return visit.show(
+        "template",
+        compiled=compiled,
+        locale=locale,
+        previews=previews,
+        brands=sorted(controls.brands.current),
+        brand=brand,
+        about=about,
+        faults=_faults(visit),
+    )
 
 
 @routes.add("GET", "/dashboard/template/email")
@@ -56,6 +73,11 @@ async def show_email(visit: Visit) -> web.Response:
     if not (content and content.html):
         raise NotFound("This template makes no HTML email")
     return email(content.html)
+
+
+def _faults(visit: Visit) -> list[Fault]:
+    kinds = ("document_fault", "template_unreadable")
+    return [each for each in visit.services.runtime.group.faults.active() if each.kind in kinds]
 
 
 def _chosen(visit: Visit) -> tuple[CompiledTemplate, str]:
@@ -76,7 +98,7 @@ def _preview(visit: Visit, compiled: CompiledTemplate, channel: Channel, locale:
             locale,
             defaults.default_timezone,
             defaults.default_locale,
-            sample_context(visit.services.agents.controls, compiled),
+            sample_context(visit.services.agents.controls, compiled, visit.query("brand")),
         )
     except (RenderError, Invalid) as error:
         return Preview(channel.name, None, f"It cannot be shown with made-up variables: {error}")

@@ -1,12 +1,19 @@
 """Finding a notification, and its timeline."""
 
 import unicodedata
+from contextlib import suppress
+from typing import Any
+from urllib.parse import quote
 
 from aiohttp import web
 
+from agents.documents import TemplateUnreadable
+from agents.runtime.futures import together
 from app.dashboard.rendering import Visit, page
+from app.dashboard.steps import by_step
 from app.explain import lookup
 from app.explain.lookup import Finding
+from app.explain.stories import Story
 from app.http.routes import Routes
 from schemas.errors import Invalid, NotFound
 
@@ -23,7 +30,7 @@ async def search(visit: Visit) -> web.Response:
     if not (text := _visible(pasted)):
         return visit.show("search", findings=[], remarks=[])
     if (wanted := lookup.as_id(text)) and (story := await lookup.notification(get, wanted)):
-        return visit.show("notification", story=story)
+        return _show_story(visit, story)
     findings: list[Finding] = []
     for name in dict.fromkeys((pasted, text)):  # An id may really hold such marks.
         findings += [await lookup.user(get, name, _PAGE), await lookup.key(get, name, _PAGE)]
@@ -35,7 +42,7 @@ async def search(visit: Visit) -> web.Response:
     known = [each for each in findings if each.is_known]
     if not known and findings[0].kind == "Address" and ("@" in text or text.startswith("+")):
         known = findings[:1]  # It says that no profile holds it.
-    return visit.show("search", findings=known, remarks=[remark, lookup.NO_TRACE], text=text)
+    return await _show_findings(visit, known, remarks=[remark, lookup.NO_TRACE], text=text)
 
 
 def _visible(text: str) -> str:
@@ -49,7 +56,7 @@ async def show_user(visit: Visit) -> web.Response:
     if not (user_id := visit.query("id")):
         raise Invalid("is required", "id")
     finding = await lookup.user(visit.client.get, user_id, _PAGE, visit.query("cursor"))
-    return visit.show("search", findings=[finding])
+    return await _show_findings(visit, [finding])
 
 
 @routes.add("GET", "/dashboard/notification")
@@ -58,4 +65,29 @@ async def show_notification(visit: Visit) -> web.Response:
     wanted = lookup.as_id(visit.query("id"))
     if not (story := wanted and await lookup.notification(visit.client.get, wanted)):
         raise NotFound("No notification of the last 30 days has this id")
-    return visit.show("notification", story=story)
+    return _show_story(visit, story)
+
+
+async def _show_findings(visit: Visit, findings: list[Finding], **values: Any) -> web.Response:
+    users = {
+        each.name: await _user_details(visit, each.name)
+        for each in findings
+        if each.kind == "User" and each.is_known
+    }
+    return visit.show("search", findings=findings, users=users, **values)
+
+
+async def _user_details(visit: Visit, user_id: str) -> dict[str, Any]:
+    """The API's replies as one. An erased user has none of them, and a new one only some."""
+    parts = ("preferences/effective", "audiences", "endpoints")
+    asked = (visit.client.get(f"/v1/users/{quote(user_id, safe='')}/{part}") for part in parts)
+    return {name: value for reply in await together(asked) for name, value in (reply or {}).items()}
+
+
+def _show_story(visit: Visit, story: Story) -> web.Response:
+    compiled = None
+    with suppress(TemplateUnreadable):
+        template_id = story.summary.template_id or ""
+        compiled = visit.services.agents.controls.template(template_id, story.template_version)
+    steps = by_step(compiled.steps, story.summary.per_channel) if compiled else []
+    return visit.show("notification", story=story, steps=steps)

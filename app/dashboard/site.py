@@ -4,7 +4,7 @@ from pathlib import PurePath
 
 from aiohttp import web
 
-from app.dashboard import actions, home, previews, sandbox, search, session
+from app.dashboard import actions, campaigns, home, previews, sandbox, search, session
 from app.dashboard.rendering import ASSETS
 from app.http.problems import problem_for, respond
 from app.http.routes import Call, Routes, Services
@@ -19,7 +19,7 @@ _MEDIA_TYPES = {".css": "text/css", ".js": "text/javascript", ".svg": "image/svg
 def pages(settings: Settings, *, local: bool) -> Routes:
     routes = Routes([*_routes, *home.routes, *actions.routes])
     if settings.delivery.enabled:
-        routes += [*search.routes, *previews.routes]
+        routes += [*search.routes, *previews.routes, *campaigns.routes]
         if local:
             routes += sandbox.routes
     return routes

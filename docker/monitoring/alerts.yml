@@ -73,6 +73,14 @@ groups:
 
   - name: belfry-delivery
     rules:
+      - alert: BelfryUrgentMessagesHeld
+        expr: max by (channel) (belfry_held_seconds{priority="transactional", reason!="paused"}) > 120
+        for: 1m
+        labels: { severity: page }
+        annotations:
+          summary: "Transactional messages have been held for {{ $value | humanizeDuration }}."
+          description: The dashboard says for whom, and gives the provider's last error.
+
       - alert: BelfryProviderFailing
         expr: min by (provider) (belfry_provider_breaker{state="closed"}) == 0
         for: 3m

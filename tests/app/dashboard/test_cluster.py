@@ -153,6 +153,7 @@ def pages_of(cluster):
         "/dashboard/templates",
         "/dashboard/template?id=code",
         "/dashboard/search",
+        "/dashboard/campaigns",
         "/dashboard/user?id=user-1",
         f"/dashboard/notification?id={cluster.ids[MARKUP]}",
     ]
@@ -323,6 +324,34 @@ def test_an_admin_replays_a_letter_and_lifts_a_suppression(admin, cluster):
     assert PHONES["user-6"][1:] not in admin.url + admin.content()
     confirm(admin, "1 address, held by 1 user")
     assert not cluster.api.get("/v1/users/user-6")["suppressed"]
+
+
+def test_a_campaign_shows_its_steps_and_totals_and_can_be_cancelled(admin, cluster):
+    steps = [{"channels": ["inbox"]}, {"channels": ["sms"], "after": "1h", "unless": "read"}]
+    news = {"category": "news", "priority": "marketing", "steps": steps}
+    texts = {"inbox": {"body": "News"}, "sms": {"body": "News"}}
+    cluster.api.put("/v1/templates/news", news | {"locales": {"en": texts}})
+    cluster.api.put("/v1/users/user-1/preferences", {"categories": {"news": {"sms": False}}})
+    for user_id in ("user-1", "user-2", "user-3"):
+        cluster.api.put(f"/v1/audiences/readers/members/{user_id}", None)
+    request = {"templateId": "news", "audience": "readers", "campaignId": f"{MARKUP}/1"}
+    cluster.api.post("/v1/notifications", request | {"idempotencyKey": "news"})
+
+    admin.get_by_role("link", name="Campaigns").click()
+    admin.get_by_role("link", name=MARKUP).click()
+    expect(admin.locator("tr", has_text="Inbox")).to_contain_text("3")
+    expect(tile(admin, "Waiting")).to_have_text("3")
+    assert not serious_faults(admin)
+    admin.get_by_role("link", name="Cancel").click()
+    confirm(admin, "3 waiting messages")
+    expect(admin.get_by_role("heading", level=1)).to_have_text(f"{MARKUP}/1")
+    assert [each["action"] for each in cluster.api.get("/v1/switches")["items"]] == ["cancel"]
+
+    search(admin, "user-1")
+    expect(admin.locator("tr", has_text="News")).to_contain_text("Off")
+    expect(admin.locator("main")).to_contain_text("readers")
+    admin.get_by_role("link", name="news", exact=True).click()
+    expect(admin.locator("#steps li")).to_contain_text(["Delivered", "after 1h, unless read"])
 
 
 def test_a_provider_that_is_down_comes_first_and_its_messages_can_be_stopped(admin, cluster):

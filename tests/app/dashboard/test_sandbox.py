@@ -14,12 +14,21 @@ MARKUP = "<script>alert(1)</script>"
 
 
 @pytest.fixture(scope="module")
-def api(tmp_path_factory):
+def folder(tmp_path_factory):
+    path = tmp_path_factory.mktemp("templates")
+    (path / "first.toml").write_text(OTP_TOML)
+    return path
+
+
+@pytest.fixture(scope="module")
+def api(tmp_path_factory, folder):
     find_chromium()
     settings = {
         "kafka": {"bootstrap": f"127.0.0.1:{free_port()}", "partitions": 1},
     }
-    with Worker(tmp_path_factory.mktemp("sandbox") / "up", settings, ("up",)) as up:
+    with Worker(
+        tmp_path_factory.mktemp("sandbox") / "up", settings, ("up", "--templates", folder)
+    ) as up:
         yield up.api.using(None)
 
 
@@ -80,6 +89,28 @@ def test_an_emails_unsubscribe_link_leads_to_its_page(page, api):
         page.frame_locator("iframe").get_by_role("link", name="Unsubscribe").click()
     opened.value.get_by_role("button").first.click()
     until(lambda: api.get("/v1/users/noor/preferences")["categories"])
+
+
+def test_the_templates_page_follows_the_folder_and_shows_its_faults(page, folder):
+    page.goto("/dashboard/templates")
+    (folder / "first.toml").rename(folder / "second.toml")
+    (folder / "broken.toml").write_text("category = ")
+    expect(page.locator("#templates .notice")).to_contain_text("broken.toml:1")
+    expect(page.get_by_role("link", name="second")).to_be_visible()
+    expect(page.get_by_role("link", name="first")).to_have_count(0)
+    (folder / "broken.toml").unlink()
+    expect(page.locator("#templates .notice")).to_have_count(0)
+
+
+def test_a_preview_takes_a_brand_and_its_layout(page, api):
+    layout = {"html": "<h1>{{ brand.name }}</h1>{{ content }}", "body": "{{ content }}"}
+    api.put("/v1/layouts/main", {"locales": {"en": layout}})
+    api.put("/v1/brands/acme", {"layout": "main", "variables": {"name": "Acme"}})
+    api.put("/v1/templates/branded", tomllib.loads(OTP_TOML))
+    page.goto("/dashboard/template?id=branded")
+    page.get_by_role("link", name="acme").click()
+    expect(page.frame_locator("iframe").get_by_role("heading")).to_have_text("Acme")
+    expect(page.locator(".facts")).to_contain_text("main")
 
 
 def test_a_sensitive_message_is_never_shown(page, api):
