@@ -7,6 +7,9 @@ from time import monotonic
 
 from schemas.errors import BelfryError
 
+# An answer is kept this many times as long as it took, so that asking takes little of the core.
+_REST, _LONGEST_REST_S = 10, 10
+
 
 class Remembered[A, T]:
     """The latest answer, or None if that failed. A caller waits up to `timeout_s` for a new one."""
@@ -25,9 +28,13 @@ class Remembered[A, T]:
         return self._answer
 
     async def _refresh(self, argument: A) -> None:
-        answer = None
+        answer, began = None, monotonic()
         try:
             with suppress(BelfryError):
                 answer = await self._ask(argument)
         finally:
-            self._answer, self._asking, self._stale_at = answer, None, monotonic() + self._fresh_s
+            rest_s = (
+                min((monotonic() - began) * _REST, _LONGEST_REST_S) if answer is not None else 0
+            )
+            self._answer, self._asking = answer, None
+            self._stale_at = monotonic() + max(self._fresh_s, rest_s)

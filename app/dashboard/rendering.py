@@ -118,8 +118,9 @@ async def _visit(services: Services, call: Call) -> AsyncIterator[Visit]:
 
 def _is_admin(services: Services, key: str) -> bool:
     callers = services.settings.callers.values()
-    admin_keys = (each.key.reveal().strip() for each in callers if "admin" in each.scopes)
-    return services.keys.is_open or key in admin_keys
+    admins = (each for each in callers if "admin" in each.scopes)
+    keys = (own.reveal().strip() for each in admins for own in (each.key, *each.previous_keys))
+    return services.keys.is_open or key in keys
 
 
 def _outage(services: Services) -> str:

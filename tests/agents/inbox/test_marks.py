@@ -5,7 +5,7 @@ import pytest
 from agents.inbox.marks import InboxMarks
 from schemas.ids import hash_of, key_for
 from tables.inbox import INBOXES, ROWS
-from tests.support.scenes import Scene, offer, template
+from tests.support.scenes import Scene, bodies, offer, template
 
 KEY = "like:post_1:ana"
 
@@ -131,6 +131,17 @@ def test_a_user_who_takes_no_pushes_gets_no_status_for_a_badge(world):
         world.send("receipt", user_id)
         world.mark_inbox(user_id, "read")
     assert [event["status"] for event in world.statuses()] == ["delivered", "read"] * 2
+
+
+def test_archiving_a_brands_row_ends_the_step_that_waits_for_it(world):
+    steps = '[{ channels = ["inbox"] }, { channels = ["email"], after = "10m", unless = "read" }]'
+    world.template("note", template("inbox").replace('channels = ["inbox"]', f"steps = {steps}"))
+    world.document("brands", "acme")
+    read, _ = world.send("note", text="read", brand="acme"), world.send("note", text="unread")
+    assert ids(world, brand="acme") == [read]
+    world.mark_inbox("ana", "archive", read)
+    world.advance("10m")
+    assert bodies(world.email) == ["email unread"]
 
 
 def test_each_actor_has_the_data_of_their_own_event(world):
