@@ -33,6 +33,7 @@ class Filter:
     reason: str = ""
     """Part of its code, its reason or one of its errors."""
     since_ms: int = 0
+    until_ms: int = 0
 
     @property
     def chooses_doubts(self) -> bool:
@@ -41,6 +42,8 @@ class Filter:
 
     def matches(self, letter: DeadLetter) -> bool:
         if any(getattr(letter, name) != value for name, value in self.equal.items()):
+            return False
+        if self.until_ms and _written_ms(letter) > self.until_ms:
             return False
         causes = (letter.code, letter.reason, *(failure.error for failure in letter.errors))
         is_recent = not self.since_ms or _written_ms(letter) >= self.since_ms

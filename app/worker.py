@@ -25,6 +25,7 @@ from app.http.routes import Services
 from app.http.server import add_routes, connection_options
 from app.logs import configure_logging
 from app.providers import open_providers
+from app.reports import reporting
 from app.urls import own_url, public_url
 from schemas.errors import BelfryError
 from schemas.settings import HttpSettings, Settings
@@ -82,6 +83,7 @@ async def _serve(settings: Settings, companions: tuple[Companion, ...], local: b
         longest_ms = max((each.timeout for each in settings.providers.values()), default=0)
         cleanup.push_async_callback(receipt_writer.drain, longest_ms / 1000 + _REPORTING_S)
 
+        await cleanup.enter_async_context(reporting(services))
         service = RuntimeService(runtime)
         app = create_app(settings, service, handler_args=connection_options(settings.http))
         agents.declare(app, partial(input_channel, app, runtime))

@@ -13,7 +13,7 @@ from schemas.moves import (
     to_any_partition,
 )
 from schemas.settings import Settings
-from schemas.times import DAY_MS
+from schemas.times import DAY_MS, HOUR_MS
 
 QUEUE_RETENTION_MS = 7 * DAY_MS
 
@@ -103,6 +103,8 @@ REPLAYS = internal("replays", by_posted_hash)
 CONTROLS = Topic("controls", config={"cleanup.policy": "compact"}, size=1)
 LAYOUTS = Topic("layouts", config={"cleanup.policy": "compact"}, size=1)
 HELD_LETTERS = Topic("held-letters", config=kept_for(30 * DAY_MS), moves=to_any_partition)
+REPORT_RETENTION_MS = HOUR_MS
+WORKER_REPORTS = Topic("worker-reports", config=kept_for(REPORT_RETENTION_MS), size=1)
 CHECKPOINTS = Topic(
     "checkpoints",
     # The open segment is never compacted, and a reader has to read all of it.

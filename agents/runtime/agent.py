@@ -8,7 +8,14 @@ from typing import Any
 
 from agents.runtime.batch import Batch
 from schemas.errors import Invalid
-from schemas.topics import CHECKPOINTS, CONTROLS, DEAD_LETTERS, Topic, repartition_topic_of
+from schemas.topics import (
+    CHECKPOINTS,
+    CONTROLS,
+    DEAD_LETTERS,
+    WORKER_REPORTS,
+    Topic,
+    repartition_topic_of,
+)
 from tables.table import Table
 from tables.timers import Timers
 
@@ -107,4 +114,5 @@ def tables_of(agents: Sequence[Agent[Any]]) -> list[Table[Any]]:
 def topics_of(agents: Sequence[Agent[Any]]) -> list[Topic]:
     used = [topic for agent in agents for topic in (*agent.inputs, *agent.outputs)]
     changelogs = [table.changelog for table in tables_of(agents)]
-    return list(dict.fromkeys([*used, DEAD_LETTERS, CONTROLS, CHECKPOINTS, *changelogs]))
+    shared = (DEAD_LETTERS, CONTROLS, CHECKPOINTS, WORKER_REPORTS)
+    return list(dict.fromkeys([*used, *shared, *changelogs]))

@@ -45,14 +45,15 @@ class Counts[K: Hashable]:
             self._slots[slot].update(counted)
             self.total.update(counted)
 
-    def recent(self) -> dict[int, Counter[K]]:
-        """The slot that is being filled, and the `SLOTS` before it."""
-        oldest = self._clock() // SLOT_MS - SLOTS
+    def recent(self, since: int = 0) -> dict[int, Counter[K]]:
+        """The slot that is being filled and the `SLOTS` before it, but none before `since`."""
+        oldest = max(since, self._clock() // SLOT_MS - SLOTS)
         return {slot: counts for slot, counts in self._slots.items() if slot >= oldest}
 
 
 class Metrics:
     def __init__(self, clock: Callable[[], int] = times.now_ms) -> None:
+        self.started_ms = clock()
         self.traffic = Counts[str](clock)
         """Engagement `events`, and the `alerts` and `silent` updates that they became."""
         self.events_by_type, self.alerts_by_type = Counter[str](), Counter[str]()

@@ -15,10 +15,11 @@ from msgspec import Struct
 from agents.users.devices import canonical
 from app.explain.reasons import SUPPRESSIONS
 from app.explain.stories import Fact, Story, moment, story_of
-from schemas.addresses import clean_address, masked
+from schemas.addresses import clean_address, fingerprint, masked
 from schemas.consent import ConsentEvent
 from schemas.errors import Invalid
 from schemas.ids import ID_LENGTH, is_id
+from schemas.requests import user_id_for
 from schemas.status import NotificationStatus, StatusEvent
 from schemas.users import Device, Preferences
 
@@ -106,7 +107,14 @@ def address_path(collection: str, text: str) -> str:
 
 async def notification(get: Get, notification_id: str) -> Story | None:
     events = await _read(get, f"/v1/notifications/{notification_id}/events", _Events)
-    return story_of(events.items) if events else None
+    if not events:
+        return None
+    story = story_of(events.items)
+    if story.may_be_replayed and (template_id := story.summary.template_id):
+        query = urlencode({"version": story.template_version or ""})
+        stored = await get(f"/v1/templates/{quote(template_id, safe='')}?{query}")
+        story.is_sensitive = bool(stored and stored.get("sensitive"))
+    return story
 
 
 async def user(get: Get, user_id: str, limit: int, cursor: str = "", key: str = "") -> Finding:
@@ -138,11 +146,14 @@ async def address(get: Get, text: str, limit: int) -> list[Finding]:
     found = await _read(get, address_path("addresses", text), Address)
     if not (found and found.user_ids) and (lower := canonical("ios", text.strip())) != text.strip():
         found = await _read(get, address_path("addresses", lower), Address)
-    finding = Finding("Address", masked(text.strip()))
+    finding = Finding("Address", masked(clean_address(text.strip())))
+    # A request that gives an address and no user is filed under an id made from the address.
+    direct = await user(get, user_id_for(fingerprint(clean_address(text.strip()))), limit)
+    finding.stories = direct.stories
     if not (found and (found.user_ids or found.is_barred)):
         finding.remark = (
             "No profile has this address, and it is not suppressed. A message that gave it in `to` "
-            "can be found by its user or its idempotency key."
+            "with a `userId` can be found by that user, or by its idempotency key."
         )
         return [finding]
     shown, more = found.user_ids[:_HOLDERS_SHOWN], len(found.user_ids) > _HOLDERS_SHOWN

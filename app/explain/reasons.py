@@ -10,7 +10,8 @@ class Meaning(NamedTuple):
     advice: str = ""
 
 
-_REPLAY = "`belfry dlq replay --notification ID` sends it again"
+REPLAY = "`belfry dlq replay --notification ID` sends it again"
+RESEND = "have the caller send it again with a new key: Belfry keeps no sensitive message"
 _ONLY_THEY = "The user can change what they get, and when, in their preferences."
 _PROVIDER = "`belfry doctor` checks the provider, and the dashboard shows its state."
 
@@ -169,23 +170,23 @@ MEANINGS: dict[Why, Meaning] = {
     "superseded": Meaning("A newer update about the same thing took its place."),
     "no_provider": Meaning(
         "No provider is set up for this channel, or for this kind of device.",
-        f"Add one under `providers` in the settings. Then {_REPLAY}.",
+        f"Add one under `providers` in the settings. Then {REPLAY}.",
     ),
     "render_failed": Meaning(
         "The template could not be filled in with the request's variables.",
-        f"Try it with `belfry templates preview`, and correct it. Then {_REPLAY}.",
+        f"Try it with `belfry templates preview`, and correct it. Then {REPLAY}.",
     ),
     "refused_by_provider": Meaning(
         "The provider refused it for good.",
-        f"Look up the provider's code. Once the cause is put right, {_REPLAY}.",
+        f"Look up the provider's code. Once the cause is put right, {REPLAY}.",
     ),
     "deadline_passed": Meaning(
         "No provider took it before the delivery deadline.",
-        f"Once the provider works, {_REPLAY}.",
+        f"Once the provider works, {REPLAY}.",
     ),
     "attempts_spent": Meaning(
         "Every attempt that is allowed has failed.",
-        f"Once the provider works, {_REPLAY}.",
+        f"Once the provider works, {REPLAY}.",
     ),
     "internal_error": Meaning(
         "It met a fault in Belfry itself.", "The worker's log and `belfry dlq list` say where."
@@ -213,7 +214,7 @@ MEANINGS: dict[Why, Meaning] = {
 _AS_ENDINGS: dict[tuple[Status, Why], Meaning] = {
     ("unknown", "in_doubt"): Meaning(
         "The provider never answered, so it may or may not have arrived. It was not repeated.",
-        f"The provider's own log can tell. If it is not there, {_REPLAY}.",
+        f"The provider's own log can tell. If it is not there, {REPLAY}.",
     ),
     ("deferred", "silent_limit"): Meaning(
         "It only updates the app's badge, and waits because the user has had three silent pushes "

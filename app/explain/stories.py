@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from agents.routing.step_rules import DELIVERIES_PER_STEP
 from agents.status.current import current_status
-from app.explain.reasons import meaning
+from app.explain.reasons import REPLAY, RESEND, meaning
 from schemas.ids import ID_LENGTH
 from schemas.status import ChannelStatus, NotificationStatus, StatusEvent
 
@@ -43,10 +43,19 @@ class Story:
     """Where each delivery stands, or the notification as a whole."""
     timeline: list[Step] = field(default_factory=list)
     facts: list[Fact] = field(default_factory=list)
+    template_version: str | None = None
+    is_sensitive: bool = False
+    """Then its dead letter has no payload."""
+
+    @property
+    def may_be_replayed(self) -> bool:
+        return not self.is_sensitive and any(REPLAY in step.advice for step in self.outcomes)
 
     @property
     def advice(self) -> list[str]:
         found = (step.advice for step in self.outcomes if step.advice)
+        if self.is_sensitive:
+            found = (each.replace(REPLAY, RESEND) for each in found)
         own = (each.replace("ID", self.summary.notification_id) for each in found)
         return list(dict.fromkeys(own))
 
@@ -77,6 +86,7 @@ def story_of(events: list[StatusEvent]) -> Story:
         list(map(_step, outcomes)),
         list(map(_step, events)),
         [Fact(name, value) for name, value in facts.items() if value],
+        last.template_version,
     )
 
 

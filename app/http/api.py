@@ -10,6 +10,7 @@ from app.http import (
     aggregation,
     audiences,
     campaigns,
+    components,
     controls,
     documents,
     history,
@@ -37,6 +38,7 @@ def all_routes(settings: Settings, *, local: bool) -> Routes:
         routes += [*documents.routes, *webhooks.routes, *unsubscribe.routes, *addresses.routes]
         routes += [*switches.routes, *preferences.routes, *campaigns.routes, *audiences.routes]
         routes += user_export.routes
+        routes += components.routes
         if local:
             routes += sandbox.routes
     document = cache(lambda: openapi.document(routes))

@@ -7,16 +7,12 @@ import sys
 from contextlib import closing
 
 import pytest
-from aiohttp import web
 from confluent_kafka import Producer
 from jsonschema import Draft202012Validator
-from playwright.sync_api import expect
 
 from app.broker.jars import cache_directory, pinned_jars
 from app.settings import load_settings
-from tests.support.browser import chromium, open_page
 from tests.support.deployment import Tail, until
-from tests.support.fakes.server import LoopbackServer
 from tests.support.local import EXAMPLES, ROOT, Up
 
 
@@ -24,13 +20,8 @@ from tests.support.local import EXAMPLES, ROOT, Up
 def up(tmp_path_factory):
     directory = tmp_path_factory.mktemp("examples") / "up"
     options = ("--templates", EXAMPLES / "templates")
-    with Up(directory, *options, http={"cors_origins": ["*"]}) as running:
+    with Up(directory, *options) as running:
         yield running
-
-
-class _InboxPage(LoopbackServer):
-    async def handle(self, request):
-        return web.Response(body=(EXAMPLES / "inbox.html").read_bytes(), content_type="text/html")
 
 
 def run(*command, **variables):
@@ -68,30 +59,6 @@ def test_the_curl_calls_can_be_repeated(up):
     assert (
         len(up.api.get("/v1/users/eli/notifications?idempotencyKey=receipt:A-1001")["items"]) == 1
     )
-
-
-def test_the_inbox_page_follows_the_inbox_from_another_origin(up):
-    def like(name, **fields):
-        event = {"event_id": name, "event_type": "like", "actor_id": name, "actor_name": name}
-        event |= {"target_user_id": "gus", "entity_type": "post", "entity_id": name, "timestamp": 1}
-        up.api.post("/v1/events/engagement", event | fields)
-
-    like("Hana")
-    until(lambda: up.inbox("gus"))
-    token = up.api.post("/v1/users/gus/token")["token"]
-    with _InboxPage() as app, chromium() as browser, open_page(browser, app.url) as page:
-        page.goto(f"/inbox.html#url={up.api.url}&user=gus&token={token}")
-        rows, heading = page.get_by_role("listitem"), page.get_by_role("heading")
-        expect(rows).to_have_text(["Hana liked your post"])
-        like("<i>Ivo</i>")
-        expect(rows).to_have_text(["<i>Ivo</i> liked your post", "Hana liked your post"])
-        rows.first.click()
-        expect(heading).to_have_text("Inbox (1)")
-        like("<i>Ivo</i>", action="delete_entity", event_id="deleted")
-        expect(rows).to_have_count(1)
-        page.get_by_text("Mark all as read").click()
-        expect(heading).to_have_text("Inbox (0)")
-        assert page.faults == []
 
 
 def test_the_settings_file_needs_only_the_secrets_that_it_names():

@@ -24,9 +24,17 @@ from app.archive.folder import Folder
 from app.archive.ledger import Ledger
 from app.archive.rows import Rows
 from schemas.messages import Checkpoint, HeldLetter
+from schemas.stats import Report
 from schemas.stored import Stored, pack
 from schemas.times import rfc3339
-from schemas.topics import CHECKPOINTS, CONTROLS, DEAD_LETTERS, HELD_LETTERS, NOTIFICATION_STATUS
+from schemas.topics import (
+    CHECKPOINTS,
+    CONTROLS,
+    DEAD_LETTERS,
+    HELD_LETTERS,
+    NOTIFICATION_STATUS,
+    WORKER_REPORTS,
+)
 from tables.directory import StateDirectory
 from tables.rocks import Disk
 from tables.store import PlainRecord, Position, prefix_end
@@ -58,6 +66,7 @@ class Recorder(Scene):
             (0, checkpoint_key(TopicPartition("belfry-replays", 0)), checkpoint)
         )
         self.log[HELD_LETTERS].append((0, b"", pack(HeldLetter(b"ana", b"{}"))))
+        self.log[WORKER_REPORTS].append((0, b"", pack(Report("http://worker", 1, 2, {}, []))))
         # The scene was set before anything was logged.
         for partition in self.simulator.partitions:
             for table, store in partition.stores.items():

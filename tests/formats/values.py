@@ -8,8 +8,9 @@ from msgspec import inspect
 from agents.runtime.agent import tables_of
 from agents.topology import Topology
 from schemas.messages import Checkpoint
+from schemas.stats import Report
 from schemas.stored import unpacker
-from schemas.topics import CHECKPOINTS
+from schemas.topics import CHECKPOINTS, WORKER_REPORTS
 
 
 def decoders(agents: Topology):
@@ -21,6 +22,7 @@ def decoders(agents: Topology):
     }
     for table in tables_of(agents.agents):
         found[table.changelog.name] = lambda raw, table=table: table.decode_all({b"": raw})[b""]
+    found[WORKER_REPORTS.name] = lambda raw: unpacker(Report)([raw])[0]
     return found | {CHECKPOINTS.name: lambda raw: unpacker(Checkpoint)([raw])[0]}
 
 

@@ -16,6 +16,7 @@ OPEN = {
     "/readyz",
     "/metrics",
     "/openapi.json",
+    "/components.js",
     "/unsubscribe/{token}",
     "/v1/webhooks/{provider}",
 }
