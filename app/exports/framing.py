@@ -22,6 +22,7 @@ from schemas.errors import Invalid
 from schemas.wire import explain
 
 _MARK = re.compile(r'"export"\s*:\s*"(users|suppressions|audiences)"')
+_SPREAD_LINES = 10_000
 _NOTHING_DONE = "Nothing was published."
 
 Warn = Callable[[str], None]
@@ -68,7 +69,9 @@ def write[R: Exported](dataset: Dataset[R], records: Iterable[R], out: IO[bytes]
 
 def dataset_in(source: Source) -> str | None:
     """The dataset's name, if this is an export, even one whose first line is damaged."""
-    for text in islice(source.peek(), 2):
+    # JSON that has been spread over lines must not pass for plain rows, which have no `devices`.
+    is_spread = next(source.peek(), "").strip() in ("[", "{")
+    for text in islice(source.peek(), _SPREAD_LINES if is_spread else 2):
         try:
             return msgspec.json.decode(text.encode(), type=_Heading).export
         except ValueError, RecursionError:

@@ -228,6 +228,7 @@ def test_users_whom_format_1_stored_without_their_ids_are_exported():
         (lambda rows: b"".join(rows).replace(b"ana@", b"ana"), "email"),
         (lambda rows: b"".join(rows).replace(b"devices", b"devizes"), "devizes"),
         (lambda rows: b"".join(rows).replace(b"user2@", b"\xff@"), "damaged"),
+        (lambda rows: json.dumps(lines(b"".join(rows)), indent=1).encode(), "line 1"),
         (lambda rows: gzip.compress(b"".join(rows))[:-5], "cut short"),
     ],
 )
