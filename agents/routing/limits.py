@@ -28,7 +28,8 @@ def charge(
     request = xxh3_64_intdigest(repr((about.caller, about.user_id, about.idempotency_key)).encode())
     stored, oldest_ms = state.get(RECENT_SENDS, key), min(at_ms, state.now_ms) - limit.window_ms
     sends = [each for each in stored.sends if each[0] > oldest_ms] if stored else []
-    if any(known == request and abs(at_ms - ms) < IDEMPOTENCY_MS for ms, known in sends):
+    # A key is free again after a day, but a later step of one notification may come after that.
+    if any(known == request and about.submitted_ms - ms < IDEMPOTENCY_MS for ms, known in sends):
         return 0
     if wait_ms := _wait_ms([ms for ms, _ in sends], limit, at_ms):
         return wait_ms

@@ -22,6 +22,7 @@ def export(settings: Settings, dataset: str) -> None:
     from functools import partial
     from importlib import import_module
 
+    from agents.runtime.kafka.layouts import read_record
     from app.exports import framing
     from app.exports.snapshot import Snapshot
     from app.topics import connected
@@ -30,7 +31,8 @@ def export(settings: Settings, dataset: str) -> None:
 
     async def run() -> int:
         async with connected(settings) as cluster:
-            with closing(Snapshot(cluster, settings)) as snapshot:
+            generation = (await read_record(cluster, settings)).generation
+            with closing(Snapshot(cluster, settings, generation)) as snapshot:
                 records = await chosen.records(snapshot, note)
                 try:
                     return framing.write(chosen, records, click.get_binary_stream("stdout"))

@@ -36,8 +36,8 @@ class Scratch:
 
 
 class Snapshot:
-    def __init__(self, cluster: Cluster, settings: Settings) -> None:
-        self._cluster, self._settings = cluster, settings
+    def __init__(self, cluster: Cluster, settings: Settings, generation: int) -> None:
+        self._cluster, self._settings, self._generation = cluster, settings, generation
         self._opened: list[Scratch] = []
 
     def scratch(self) -> Scratch:
@@ -52,7 +52,7 @@ class Snapshot:
 
     async def read(self, topic: Topic) -> AsyncIterator[list[Record]]:
         """All that has been committed to the topic by now."""
-        spans = await extent(self._cluster, topic.name_in(self._settings))
+        spans = await extent(self._cluster, topic.name_in(self._settings, self._generation))
         for tp, span in spans.items():  # One at a time, since each partition's fetch is buffered.
             async with aclosing(self._cluster.read({tp: span})) as runs:
                 async for _, records, _ in runs:

@@ -78,7 +78,8 @@ def _sending(settings: Settings) -> Iterator[Sender]:
                 raise BelfryError(f"{error}\n{so_far}") from None
             raise
     for topic, count in sender.acknowledged.items():
-        click.echo(f"Published {counted(count, 'message')} to {topic.name_in(settings)}.")
+        to = f" to {topic.name_in(settings)}" if topic.public else ""
+        click.echo(f"Published {counted(count, 'message')}{to}.")
     if not sender.acknowledged:
         click.echo("Published 0 messages.")
 

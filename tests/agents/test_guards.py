@@ -7,6 +7,7 @@ from app.settings import load_settings
 from schemas.errors import BelfryError, Forbidden
 from schemas.topics import NOTIFICATIONS_TRANSACTIONAL
 from tests.support.scenes import EMAIL, PHONE, Scene, template
+from tests.support.world import Scripted
 
 NOT_ALLOWED = ("suppressed", "not_allowed")
 
@@ -50,6 +51,17 @@ def test_a_listed_user_cannot_name_a_stranger_in_to():
     assert scene.outcome(scene.send("order", to={"phone": "+12025550100"})) == NOT_ALLOWED
     scene.send("all", "anyone", to={"email": "Qa@Example.com"})
     assert called(scene) == {"email"}
+
+
+def test_a_webhook_is_allowed_by_its_user_and_never_by_how_its_url_ends():
+    providers = {"webhook": Scripted("webhook")}
+    scene = Scene('delivery.allow = ["*@example.com", "user:qa"]', providers=providers)
+    scene.template("hook", template("webhook") + 'webhook.body = "hello"')
+    for name in ("ana", "qa"):
+        url = f"https://hooks.example/{name}@example.com"
+        scene.update(name, "endpoint", channel="webhook", url=url, secret="s")
+        scene.send("hook", name)
+    assert [each.user_id for each in providers["webhook"].calls] == ["qa"]
 
 
 def test_a_social_alert_is_stopped_and_its_row_is_kept():

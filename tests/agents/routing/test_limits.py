@@ -63,6 +63,17 @@ def test_repeats_retries_and_second_channels_are_not_charged():
     assert len(scene.sms.accepted) == len(scene.email.accepted) == 2
 
 
+def test_a_later_step_is_not_charged_but_a_key_that_is_used_again_is():
+    scene = Scene()
+    steps = 'steps = [{ channels = ["sms"] }, { channels = ["sms"], after = "2d" }]'
+    scene.template("code", template(limit="1/7d").replace('channels = ["sms"]', steps))
+    scene.send("code", idempotencyKey="same")
+    scene.advance("3d")
+    assert len(scene.sms.accepted) == 2
+    with pytest.raises(OverQuota):
+        scene.send("code", idempotencyKey="same")
+
+
 def test_a_campaign_that_was_cancelled_can_be_sent_again():
     scene = Scene()
     scene.template("sale", offer(limit="1/7d"))

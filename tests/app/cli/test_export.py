@@ -26,18 +26,19 @@ def run(worker, *arguments, stdin=None):
 
 def test_a_list_moves_in_and_a_backup_is_restored_and_only_the_willing_are_mailed(deploy):
     with FakeSmtp() as smtp:
-        old = deploy(kafka={"partitions": 3}).worker(wait=False)
+        old = deploy(kafka={"partitions": 2}).worker(wait=False)
         new = deploy(kafka={"partitions": 2}, providers={"mail": smtp.settings}).worker()
         old.wait_until_ready()
         run(old, "publish", "suppressions", "-", "--set", "reason=bounce", stdin=BOUNCES)
         run(old, "publish", "users", "-", stdin=USERS)
         run(old, "publish", "audiences", "-", "--set", "audience=fans", stdin=USERS)
-        until(lambda: run(old, "export", "audiences").count("fans") == 4)
+        until(lambda: "fans" in str(old.api.ask("GET", "/v1/users/dee/audiences").body))
         until(lambda: old.api.ask("GET", "/v1/users/cy").body.get("suppressed"))
         until(lambda: old.api.ask("GET", "/v1/users/dee").status == 200)
         put = old.api.put("/v1/suppressions/dee@example.com", {"reason": "complaint"})
         assert (put["reason"], put["userIds"]) == ("complaint", ["dee"])
         old.stop()
+        run(old, "repartition", "--to", "1", "--yes")  # Its tables are now in other topics.
         backup = {name: run(old, "export", name) for name in DATASETS}
         listed = {json.loads(line)["address"] for line in backup["suppressions"].splitlines()}
         assert listed == {"CY@example.com", "stranger@example.com", "dee@example.com"}

@@ -28,7 +28,7 @@ WEB_KEYS = {"p256dh": "B" + "A" * 86, "auth": "A" * 22}
 
 class Tables(Snapshot):
     def __init__(self, records_of):
-        super().__init__(None, None)
+        super().__init__(None, None, 0)
         self.records_of = records_of
 
     async def read(self, topic):
