@@ -80,8 +80,8 @@ async def _run(settings: Settings, count: int, scratch: Path, *, moves: bool) ->
         outcome = "The old layout is still in use." if is_unchanged else "Run this again to finish."
         raise BelfryError(f"{error}\n{outcome}") from None
     click.echo(
-        f"Belfry now has {counted(count, 'partition')}, after {monotonic() - began:.0f} s. "
-        "Start the workers."
+        f"Belfry now has {counted(count, 'partition')}, after {monotonic() - began:.0f} s."
+        + (" Start the workers." if moves else "")
     )
     _advise(settings, found)
 

@@ -8,11 +8,16 @@ from confluent_kafka.admin import NewTopic
 
 from app.settings import load_settings
 from app.topics import planned_topics
+from schemas.addresses import fingerprint
+from schemas.messages import AddressChange
+from schemas.stored import pack
 from tests.formats import story
 from tests.formats.test_formats import Recording
 from tests.support import resizing
 from tests.support.deployment import until
 from tests.support.resizing import Traffic, finish, repartition
+
+LATE_PHONE = "+442079460777"
 
 
 def topics_of(site):
@@ -81,11 +86,18 @@ def test_what_the_first_release_stored_is_moved_whole(deploy):
     assert code and "Cannot create the topic" in output and topics_of(site) == before
     worker.config.write_text(settings)
 
-    code, output = finish(repartition(worker, 5))
+    # A STOP that is written during the copy, as by a worker that is finishing a request.
+    until_it_says(frozen := repartition(worker, 5), "Reading the tables")
+    frozen.send_signal(signal.SIGSTOP)
+    stop = AddressChange("stop", fingerprint(LATE_PHONE), 1)
+    site.produce(f"{site.group}-address-changes", [pack(stop)], lambda _: stop.fingerprint[:4])
+    frozen.send_signal(signal.SIGCONT)
+    code, output = finish(frozen)
     assert not code, output
     api, known = worker.start().api, recording.known
     assert api.get("/v1/users/ben/preferences")["categories"] == {"offers": False}
     assert api.get(f"/v1/suppressions/{story.STOPPED_PHONE}")["reason"] == "stop"
+    until(lambda: api.ask("GET", f"/v1/suppressions/{LATE_PHONE}").status == 200)
     assert api.get(f"/v1/notifications/{known['sent']}")["status"] == "sent"
     assert api.get("/v1/aggregation/window/like:post_1:ana")["count"] == 12
     assert "like:post_1:ana" in [

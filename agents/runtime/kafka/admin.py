@@ -28,6 +28,10 @@ class _TooFewBrokers(BelfryError):
     pass
 
 
+class _NotCreated(BelfryError):
+    pass
+
+
 async def ensure_topics(cluster: Cluster, settings: Settings, topics: Sequence[Topic]) -> Layout:
     layout, existing, is_recorded = found = await find_layout(cluster, settings, topics)
     names, partitions, record = layout.names, layout.partitions, layout.record
@@ -58,10 +62,14 @@ async def _create_replicated(
 
     # Asking beats counting: the controller knows of brokers that are down, and metadata does not.
     *better, least = replica_choices(settings.kafka)
-    for replicas in better:
-        with suppress(_TooFewBrokers):
-            return await create(cluster, plans(replicas))
-    return await create(cluster, plans(least))
+    try:
+        for replicas in better:
+            with suppress(_TooFewBrokers):
+                return await create(cluster, plans(replicas))
+        return await create(cluster, plans(least))
+    except _NotCreated as error:
+        advice = "`belfry topics plan` lists what an administrator would have to create."
+        raise BelfryError(f"{error} {advice}") from None
 
 
 async def create(cluster: Cluster, plans: list[TopicPlan], *, dry_run: bool = False) -> None:
@@ -87,10 +95,7 @@ async def _create_some(cluster: Cluster, plans: list[TopicPlan], dry_run: bool) 
                 "Check kafka.replication_factor and kafka.min_insync_replicas."
             )
         if code not in (0, errors.TOPIC_EXISTS):
-            raise BelfryError(
-                f"Cannot create the topic {name}: {message or errors.name_of(code)} "
-                "`belfry topics plan` lists what an administrator would have to create."
-            )
+            raise _NotCreated(f"Cannot create the topic {name}: {message or errors.name_of(code)}")
     return sum(code == 0 for code, _ in results.values())
 
 

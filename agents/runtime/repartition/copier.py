@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any
 
+from agents.runtime.batch import Headers
 from agents.runtime.kafka.cluster import EARLIEST, Cluster, TopicPartition
 from agents.runtime.kafka.spans import SpanReader
 from agents.runtime.repartition.rules import Entry, Mover, Rules
@@ -18,7 +19,7 @@ from schemas.moves import Hop
 from schemas.times import now_ms
 from schemas.topics import Topic
 from tables.rocks import Disk
-from tables.store import Position, prefix_end
+from tables.store import Position, Record, prefix_end
 from tables.table import Table
 
 _PAGE = 256
@@ -58,7 +59,7 @@ class Copier:
             hop = Hop(tp.partition, len(spans), self._count)
             async for records in self._reader.records(tp, await self._unexpired(tp, span)):
                 moved = (
-                    (topic, number, each.key, value, each.timestamp)
+                    (topic, number, each.key, value, each.timestamp, _headers(each))
                     for each in records
                     for number, value in rule(each.key or b"", each.value or b"", hop)
                 )
@@ -77,7 +78,14 @@ class Copier:
         for tp, span in spans.items():
             async for records in self._reader.records(tp, await self._unexpired(tp, span)):
                 await self._writer.write(
-                    (past, partition_hash(r.key or b"") % self._count, r.key, r.value, r.timestamp)
+                    (
+                        past,
+                        partition_hash(r.key or b"") % self._count,
+                        r.key,
+                        r.value,
+                        r.timestamp,
+                        [],
+                    )
                     for r in records
                 )
                 await advance(len(records))
@@ -87,6 +95,10 @@ class Copier:
         if not span:
             return span
         return range(max(span.start, (await self._cluster.offsets([tp], EARLIEST))[tp]), span.stop)
+
+
+def _headers(record: Record) -> Headers:
+    return [(name, value or b"") for name, value in record.headers]
 
 
 def _entries(disk: Disk, table: Table[Any], partition: int, prefix: bytes) -> Iterator[Entry]:

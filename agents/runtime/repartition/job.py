@@ -240,8 +240,8 @@ class Repartition:
             if refusals := await delete_generation(self._cluster, self._settings, topics, each):
                 left.append(each)
                 self._reporter.warn(
-                    f"{refusals[0]}. Old topics hold personal data that no erasure reaches. To "
-                    "delete them, get that right and run this again with the present count."
+                    f"{refusals[0].rstrip('.')}. Old topics hold personal data that no erasure "
+                    "reaches. Once Kafka allows it, run this again with the present count."
                 )
         await self._commit(replace(record, last_generation=last_generation, leftovers=left))
 

@@ -8,6 +8,7 @@ from itertools import groupby, repeat
 from typing import Any
 
 from agents.runtime.agent import EVERYWHERE, Agent, tables_of
+from agents.runtime.batch import NO_HEADERS, Headers
 from schemas.errors import BelfryError
 from schemas.ids import hash_in_key, partition_of
 from schemas.moves import Hop, RecordRule, to_every_partition
@@ -24,8 +25,8 @@ type Entry = tuple[bytes, bytes, int]
 type OldState = Callable[[Table[Any], int, bytes], Iterator[Entry]]
 """The entries of a table on an old partition whose keys have a prefix, in order."""
 
-type Moved = tuple[Topic, int, bytes | None, bytes | None, int]
-"""A record for a new partition of a topic: its key, its value and its timestamp."""
+type Moved = tuple[Topic, int, bytes | None, bytes | None, int, Headers]
+"""A record for a new partition of a topic: its key, value, timestamp and headers."""
 
 
 class Rules:
@@ -101,7 +102,7 @@ class Mover:
                         f"does not belong there with {old_count} partitions, so it cannot be moved."
                     )
                 else:
-                    yield topic, place % new_count, key, raw, at_ms
+                    yield topic, place % new_count, key, raw, at_ms, NO_HEADERS
 
         def copies_on(partition: int) -> Iterator[Entry]:
             for entry in self._old(table, partition, b""):
@@ -123,9 +124,10 @@ class Mover:
             found = sorted((at_ms, number, raw) for (_, raw, at_ms), number in same_key)
             copies = {number: table.decode(raw) for _, number, raw in found}
             for number, new_key, value in rule(key, copies, self):
-                yield table.changelog, number, new_key, table.encode(value), found[-1][0]
+                encoded = table.encode(value)
+                yield table.changelog, number, new_key, encoded, found[-1][0], NO_HEADERS
             for topic, number, raw in self._posted:
-                yield topic, number, number.to_bytes(4), raw, now_ms
+                yield topic, number, number.to_bytes(4), raw, now_ms, NO_HEADERS
             self._posted.clear()
 
 

@@ -58,12 +58,8 @@ class Snapshot:
         changelogs = self._partitions(table.changelog for table in self._rules.tables)
         self._watched = [log, *changelogs]
 
-        # The log also names inputs that only other settings read, such as a source.
-        logged = {(key or b"").decode() for key in await checkpoints.read_log(cluster, log.topic)}
-        others = {key.rpartition("[")[0] for key in logged} - {""}
-        prefix = log.topic.removesuffix(CHECKPOINTS.name)
-        names = {*public_inputs, *(name for name in others if not name.startswith(prefix))}
-        self._public = await cluster.describe(names)
+        # A source's offsets hold for any count, so they stay as they are.
+        self._public = await cluster.describe(public_inputs)
         own = self._partitions(self._rules.topics)
         inputs = own + [
             TopicPartition(name, number)

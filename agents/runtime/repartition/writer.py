@@ -33,8 +33,8 @@ class Writer:
 
     async def write(self, records: Iterable[Moved], advance: Advance | None = None) -> None:
         """Some may stay in memory until `flush`."""
-        for topic, number, key, value, at_ms in records:
-            self._buffer[topic, number].append((key, value, at_ms))
+        for topic, number, key, value, at_ms, headers in records:
+            self._buffer[topic, number].append((key, value, at_ms, headers))
             self._buffered_bytes += len(value or b"") + _RECORD_BYTES
             if self._buffered_bytes > _BUFFER_BYTES:
                 await self.flush(advance)

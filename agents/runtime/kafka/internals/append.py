@@ -5,7 +5,7 @@ from itertools import zip_longest
 
 from aiokafka.record.default_records import DefaultRecordBatchBuilder
 
-from agents.runtime.batch import NO_HEADERS
+from agents.runtime.batch import Headers
 from agents.runtime.futures import together
 from agents.runtime.kafka.cluster import BATCH_BYTES, REQUEST_TIMEOUT_MS, TopicPartition
 from agents.runtime.kafka.errors import check
@@ -14,8 +14,8 @@ from agents.runtime.kafka.internals.protocol import ProduceRequest
 
 _ALL_REPLICAS, _ZSTD, _NO_PRODUCER = -1, 4, (-1, -1, -1)
 
-type Stamped = tuple[bytes | None, bytes | None, int]
-"""A key, a value and a timestamp."""
+type Stamped = tuple[bytes | None, bytes | None, int, Headers]
+"""A key, a value, a timestamp and headers."""
 
 
 async def append(
@@ -45,8 +45,8 @@ def _batches(records: Sequence[Stamped]) -> Iterator[tuple[bytearray, int]]:
     while start < len(records):
         builder = DefaultRecordBatchBuilder(2, _ZSTD, False, *_NO_PRODUCER, BATCH_BYTES)
         size = 0
-        for key, value, at_ms in records[start:]:
-            if builder.append(size, at_ms, key, value, NO_HEADERS) is None:
+        for key, value, at_ms, headers in records[start:]:
+            if builder.append(size, at_ms, key, value, headers) is None:
                 break
             size += 1
         yield builder.build(), size

@@ -71,7 +71,7 @@ class Resizable(Scene):
 
         mover, unread = Mover(rules, entries, self._partitions, count), []
         for table in rules.tables:
-            for topic, number, key, value, _ in mover.entries(table, old.now_ms):
+            for topic, number, key, value, *_ in mover.entries(table, old.now_ms):
                 if topic is table.changelog:
                     put(table, number, key, value)
                 else:
