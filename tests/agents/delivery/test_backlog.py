@@ -60,10 +60,11 @@ def test_a_small_campaign_shares_the_rate_with_a_large_one():
     campaign(world, "large", 3000, users)
     world.advance("5s")
     campaign(world, "small", 100, users)
-    world.advance("15s")
+    # Partitions draw for their turns, so its share varies. In line it would wait for 150 s.
+    world.advance("25s")
     assert sent(world)["small"] == 100
-    assert 240 < sent(world)["large"] < 280  # So the provider was kept busy.
-    assert 2700 < waiting(world) < 2760
+    assert 420 < sent(world)["large"] < 480  # So the provider was kept busy.
+    assert 2500 < waiting(world) < 2580
 
 
 def test_a_provider_at_its_rate_holds_up_no_other():
