@@ -16,6 +16,7 @@ from schemas.topics import (
     Topic,
     repartition_topic_of,
 )
+from tables.store import Record
 from tables.table import Table
 from tables.timers import Timers
 
@@ -58,6 +59,8 @@ class Agent[T](ABC):
     topics in `GroupView.watched`."""
     batch_size = 3000
     """The most records in a slice. Slices get smaller if they take long or write much."""
+    on_traceparent: Callable[[T, str], None] | None = None
+    """If it is set, it is given each item whose record has a `traceparent` header."""
 
     def keys_of(self, items: list[T]) -> Sequence[str]:
         """For each item, the key whose partition must handle it, or `EVERYWHERE`.
@@ -78,6 +81,10 @@ class Agent[T](ABC):
         """How many records or timers it can take just now. The rest wait in Kafka."""
         return self.batch_size
 
+    def count_ready(self, records: Sequence[Record]) -> int:
+        """How many of these it can take now. If not all, its `capacity` is 0 until it can."""
+        return len(records)
+
     def is_held(self) -> bool:
         """Whether it has little room for a reason that more workers would not cure."""
         return False
@@ -89,6 +96,11 @@ class Agent[T](ABC):
     def on_invalid(self, batch: Batch, raw: bytes, error: Invalid) -> bytes:
         """React to a record on its way to the dead letters, and return what they may keep of it."""
         return raw
+
+    @property
+    def blocks_codes(self) -> bool:
+        """Whether the worker is not ready while this agent is paused."""
+        return self.lane is Lane.URGENT
 
     @cached_property
     def repartition_topic(self) -> Topic | None:

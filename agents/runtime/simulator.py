@@ -45,7 +45,7 @@ class Simulator:
         self._readers = {
             Origin(topic, task.partition.number): task
             for task in self._tasks
-            for topic in task.agent.inputs
+            for topic in task.agent.inputs or [task.agent.source]
         }
         self._unread: deque[tuple[Origin, list[PlainRecord]]] = deque()
         self._written: defaultdict[Topic, list[bytes]] = defaultdict(list)
@@ -56,7 +56,11 @@ class Simulator:
         """Deliver the values as one batch, and run until nothing more is to be done now."""
         at_ms = self.now_ms - age_ms
         records = [PlainRecord(next(self._offsets), at_ms, None, value) for value in values]
-        self._unread.append((Origin(topic, partition), records))
+        self.deliver(topic, records, partition)
+
+    def deliver(self, topic: Topic, records: list[PlainRecord], partition: int = 0) -> None:
+        """The same as `publish`, for records with keys, headers or times of their own."""
+        self._unread.append((Origin(topic, partition), list(records)))
         self._run()
 
     def call[R](self, hashed: int, step: Callable[[Batch], R]) -> R:
@@ -127,4 +131,4 @@ class Simulator:
         partition.settle(defaultdict(int), self.now_ms)
 
     def _records(self, outgoing: list[Outgoing]) -> list[PlainRecord]:
-        return [PlainRecord(next(self._offsets), self.now_ms, k, v) for k, v, _ in outgoing]
+        return [PlainRecord(next(self._offsets), self.now_ms, *each) for each in outgoing]

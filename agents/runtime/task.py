@@ -17,7 +17,7 @@ from functools import partial
 from time import monotonic
 from typing import Any
 
-from agents.runtime.agent import Agent, Lane
+from agents.runtime.agent import Agent
 from agents.runtime.batch import NEVER_MS, SLICE_S, Batch, Blocked, SliceTooLong
 from agents.runtime.failure_rate import DISTINCT_FAILURES, FailureRate
 from agents.runtime.faults import error_summary
@@ -79,7 +79,10 @@ class Task:
 
     def consume(self, origin: Origin, records: Sequence[Record], now_ms: int) -> Sequence[Record]:
         """Returns the records that it did not get to, which must be offered again."""
-        return self._run(partial(self._intake.feed, origin), origin, records, now_ms)
+        step, ready = partial(self._intake.feed, origin), self.agent.count_ready(records)
+        if ready == len(records):
+            return self._run(step, origin, records, now_ms)
+        return [*self._run(step, origin, records[:ready], now_ms), *records[ready:]]
 
     def take_timers(self, now_ms: int, limit: int, due_by_ms: int) -> list[bytes]:
         """Remove the keys that are due, which must then be given to `fire`."""
@@ -223,7 +226,7 @@ class Task:
             self._name,
             f"The agent of {self._name} is paused, and its input waits: {cause}",
             for_s=retry_ms / 1000 + 5,
-            blocks_codes=self.agent.lane is Lane.URGENT,
+            blocks_codes=self.agent.blocks_codes,
         )
 
     def _wake(self, keys: Sequence[bytes], batch: Batch) -> None:
