@@ -2,13 +2,18 @@
 
 import shlex
 from collections.abc import Iterable
+from datetime import datetime
 from typing import Any
 
+from agents.mapping.dates import NO_ZONE
 from agents.mapping.names import fold
 from agents.mapping.rows import Binding, Document
 from agents.templates import CompiledTemplate
 from schemas.errors import Invalid
 from schemas.requests import SYNONYMS, Request
+
+# Fields of a request that are also likely names for a variable.
+_COMMON_WORDS = frozenset({"brand", "audience"})
 
 
 def gather_variables(
@@ -34,6 +39,20 @@ def gather_variables(
     return variables
 
 
+def with_variables(
+    compiled: CompiledTemplate, document: Document, variables: Document, binding: Binding
+) -> Document:
+    """The finished request, whose variables have their declared types."""
+    document = document | {"variables": compiled.convert_cells(variables)}
+    at = document.get("scheduleAt")
+    if document.get("localTime") and isinstance(at, datetime) and at.tzinfo is NO_ZONE:
+        document["scheduleAt"] = at.replace(tzinfo=None)
+    for name in _COMMON_WORDS.intersection(document):
+        if _is_variable(name, compiled.template.variables, binding):
+            del document[name]
+    return document
+
+
 def check_request(compiled: CompiledTemplate, request: Request) -> None:
     priority = compiled.template.priority
     if priority == "social":
@@ -50,3 +69,10 @@ def _refuse_misnamed_schedule(declared: Iterable[str], binding: Binding, values:
         if column is not None and values[column] and fold(synonym) not in map(fold, declared):
             option = shlex.quote(f"scheduleAt={binding.names[column]}")
             raise Invalid(f"is not a field; add --map {option}, or --set scheduleAt=", synonym)
+
+
+def _is_variable(field: str, declared: Iterable[str], binding: Binding) -> bool:
+    """Whether the field's column is named like one of the template's variables, and so is that."""
+    column = next(step.column for step in binding.steps if step.path == (field,))
+    is_namesake = column is not None and fold(binding.names[column]) == field
+    return is_namesake and field in map(fold, declared)

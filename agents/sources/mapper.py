@@ -146,7 +146,9 @@ class Mapper:
             for column, (field, _) in enumerate(by_path.values(), len(keys))
         ]
         steps.sort(key=lambda step: len(step.path))  # Parents go first.
-        return _Plan(replace(binding, steps=steps), [find for _, find in by_path.values()])
+        finders = [find for _, find in by_path.values()]
+        names = [*keys, *[""] * len(by_path)]
+        return _Plan(replace(binding, names=names, steps=steps), finders)
 
     def _field_map(self, maps: Mapping[str, Any], sets: Mapping[str, Any]) -> FieldMap:
         paths, values = ([f"{k}={_as_text(v)}" for k, v in each.items()] for each in (maps, sets))

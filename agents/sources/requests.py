@@ -9,7 +9,7 @@ import msgspec
 from agents.controls import Controls, TemplateUnreadable
 from agents.mapping.kinds import MessageKind
 from agents.mapping.rows import Binding, Document
-from agents.mapping.variables import check_request, gather_variables
+from agents.mapping.variables import check_request, gather_variables, with_variables
 from agents.templates import CompiledTemplate
 from schemas.requests import Request, decode_request, request_topic
 from schemas.topics import Topic
@@ -43,7 +43,7 @@ class Requests:
             return document
         # Avro has decimals, times and UUIDs, which a template takes as text or as numbers.
         variables = msgspec.to_builtins(gather_variables(compiled, given, binding, values))
-        return document | {"variables": compiled.convert_cells(variables)}
+        return with_variables(compiled, document, variables, binding)
 
     def _decode(self, raw: bytes) -> Request:
         request = decode_request(raw)

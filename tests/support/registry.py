@@ -1,4 +1,4 @@
-"""A schema registry on loopback, and likes as Confluent's serializers and CloudEvents' write them."""
+"""A schema registry on loopback, and likes as Confluent's and CloudEvents' SDKs write them."""
 
 import json
 import uuid
