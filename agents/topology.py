@@ -8,6 +8,7 @@
     Audience  Router or Aggregate → fan-out, on every partition → Audiences → each member's own
     A user    user-updates → Users → address-changes → Addresses → address-news → AddressUpdates
               Users → erasures → ErasureSweeper
+    A source  another team's topic → Source → Aggregate, Router or Users
 
 Each step of a message is reported on notification-status. What fails goes to dead-letters, by way
 of HeldLetters if Kafka refuses it, and comes back through Replays.
@@ -37,6 +38,7 @@ from agents.runtime.agent import Agent
 from agents.runtime.faults import Faults
 from agents.runtime.group_view import GroupView
 from agents.runtime.open_files import files_for_providers
+from agents.sources.agent import sources_of
 from agents.status.metrics import Metrics
 from agents.unit_of_work import Dependencies
 from agents.users.addresses import Addresses
@@ -51,6 +53,7 @@ if TYPE_CHECKING:  # Commands that run no worker need not load Faust.
     from faust import App, ChannelT, StreamT
 
     from agents.runtime.scheduler import Slice
+    from agents.tracing import Tracer
 
 # The topics that an opt-out passes through, in order. Bulk work waits until they have been read.
 _CONSENT_TOPICS = (USER_UPDATES, repartition_topic_of(USER_UPDATES), ADDRESS_CHANGES, ADDRESS_NEWS)
@@ -64,6 +67,7 @@ class Topology:
         runner: CallRunner,
         public_url: str,
         on_erased: Sequence[Callable[[str], None]] = (),
+        tracer: Tracer | None = None,
     ) -> None:
         """Each of `on_erased` drops what it holds in memory of a user who has been erased."""
         faults = Faults()
@@ -93,6 +97,7 @@ class Topology:
             Guards(settings),
             self.metrics,
             public_url,
+            tracer=tracer,
         )
 
         self.aggregate = Aggregate(
@@ -137,7 +142,9 @@ class Topology:
                 ErasureSweeper(dependencies, self.aggregate, on_erased),
             ]
         self.replays = Replays(dependencies, agents)
-        self.agents = [*agents, self.replays]
+        self.sources = sources_of(settings, [*agents, self.replays], controls, self.metrics, faults)
+        group.watched_external = [each.topic_name for each in self.sources if "users" in each.feeds]
+        self.agents = [*agents, self.replays, *self.sources]
 
     def declare(self, app: App, input_of: Callable[[Agent[Any]], ChannelT[Slice]]) -> None:
         """Make each agent a Faust agent, named after the topic that it reads."""

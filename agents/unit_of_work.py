@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from agents.channels import channel_topics
 from agents.controls import Controls
@@ -34,6 +34,9 @@ from tables.notifications import (
 from tables.table import Table
 from tables.users import USERS, User
 
+if TYPE_CHECKING:
+    from agents.tracing import Tracer
+
 _MAX_DETAIL = 300
 BULK_TABLES: Sequence[Table[Any]] = (INBOXES, ROWS, FREQUENCY_COUNTERS, MEMBERSHIPS, ATTACHMENTS)
 """They grow with the number of users, and no OTP needs them, so urgent agents start without."""
@@ -53,6 +56,7 @@ class Dependencies:
     public_url: str
     """Empty if nobody outside could reach this deployment."""
     streams: Streams = field(default_factory=Streams)
+    tracer: Tracer | None = None
 
 
 class DeliveryAgent[T](Agent[T]):
@@ -206,4 +210,6 @@ class UnitOfWork:
         )
         event.brand = about.brand
         self.events.append(event)
+        if tracer := self.dependencies.tracer:
+            self.batch.after_commit(partial(tracer.status, about, event))
         return event

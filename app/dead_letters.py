@@ -14,6 +14,7 @@ import msgspec
 
 from agents.runtime.kafka.cluster import Cluster, extent
 from agents.runtime.kafka.publisher import Publisher
+from app.sources import Sources
 from app.topics import connected, idle_topology
 from schemas.dead_letters import DeadLetter
 from schemas.ids import hash_in_key
@@ -93,6 +94,7 @@ async def replay_letters(
         Publisher(settings) as publisher,
         aclosing(letters(cluster, settings, wanted)) as found,
     ):
+        sources = Sources(cluster, settings)
         async for letter, raw in found:
             payload = (
                 b64decode(letter.payload)
@@ -101,8 +103,12 @@ async def replay_letters(
             )
             letter_id = blake2b(raw, digest_size=16).digest()
             replay = Replay(letter_id, letter.topic, payload, _written_ms(letter), letter.code)
-            if letter.truncated:
-                obstacle: str | None = "its payload was not kept whole"
+            obstacle: str | None
+            if letter.source:
+                mapped = await sources.replay_of(letter, letter_id)
+                replay, obstacle = (replay, mapped) if isinstance(mapped, str) else (mapped, None)
+            elif letter.truncated:
+                obstacle = "its payload was not kept whole"
             elif letter.reason == "in_doubt" and not wanted.chooses_doubts:
                 obstacle = "it may have arrived. To send it anyway, give --reason in_doubt"
             else:

@@ -84,6 +84,13 @@ def _work(metrics: Metrics) -> Iterator[Metric]:
         ("alerts_by_type", "Audible alerts that they became.", metrics.alerts_by_type),
     ):
         yield _counter(name, meaning, {(k,): n for k, n in by_type.items()}, "event_type")
+    yield _counter(
+        "source_records",
+        "Records that a source has mapped, skipped or made a dead letter of.",
+        dict(metrics.source_records.items()),
+        "source",
+        "outcome",
+    )
     yield _counter("status_events", "Status events emitted.", metrics.statuses.total, *Kind._fields)
     latency = HistogramMetricFamily(
         "belfry_send_latency_seconds",

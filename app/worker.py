@@ -26,6 +26,7 @@ from app.http.server import add_routes, connection_options
 from app.logs import configure_logging
 from app.providers import open_providers
 from app.reports import reporting
+from app.tracing import open_tracer
 from app.urls import own_url, public_url
 from schemas.errors import BelfryError
 from schemas.settings import HttpSettings, Settings
@@ -63,6 +64,7 @@ def check_port(http: HttpSettings) -> None:
 async def _serve(settings: Settings, companions: tuple[Companion, ...], local: bool) -> None:
     check_port(settings.http)
     async with AsyncExitStack() as cleanup:
+        tracer = cleanup.enter_context(open_tracer())
         publisher = await cleanup.enter_async_context(Publisher(settings))
         for_marks = await cleanup.enter_async_context(Publisher(settings))
         sandbox, receipt_writer = Sandbox() if local else None, ReceiptWriter(publisher, for_marks)
@@ -70,7 +72,7 @@ async def _serve(settings: Settings, companions: tuple[Companion, ...], local: b
         # Only on one's own machine can a reader follow a link to the worker's own address.
         links = public_url(settings.http) if local or settings.http.public_url else ""
         on_erased = [sandbox.erase] if sandbox else []
-        agents = Topology(settings, providers, receipt_writer, links, on_erased)
+        agents = Topology(settings, providers, receipt_writer, links, on_erased, tracer)
         runtime = Runtime(settings, agents.agents, agents.group, own_url(settings.http))
         keys = Keys(
             settings.callers, agents.controls, open_to_this_machine=local and not settings.callers

@@ -24,6 +24,7 @@ from benchmarks import (
     report,
     routes,
     scaling,
+    sources,
     state,
 )
 from benchmarks.lab import LOAD_CORE, Figure, Lab
@@ -37,6 +38,7 @@ _ALL += [
     fairness.fairness,
     providers.newsletter,
     providers.providers,
+    sources.sources,
     state.state,
     scaling.scaling,
     scaling.repartition,

@@ -95,11 +95,10 @@ def backlog(lab, workload, partitions=8, misplaced=False):
         yield Backlog(name, partitions, workload)
 
 
-def belfry(lab, events, hops=1, window="15m"):
+def belfry(lab, events, hops=1, window="15m", **more):
     settings = {"delivery": {"enabled": False}, "aggregation": {"window": window}}
-    with lab.site(
-        events.partitions, topics={"engagement_events": events.topic}, **settings
-    ) as site:
+    settings |= {"topics": {"engagement_events": events.topic}} | more
+    with lab.site(events.partitions, **settings) as site:
         process = site.worker(prefix=PINNED).process
         twin = site.topic(f"{site.group}-engagement-events-placed")
         pace = _watch(lab, process, site.group, [events.topic, twin][:hops], events)

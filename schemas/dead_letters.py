@@ -35,6 +35,10 @@ class DeadLetter(Struct, kw_only=True):
     campaign_id: str | None = None
     channel: str | None = None
     provider: str | None = None
+    source: str | None = None
+    """The source that could not map it. A replay reads the record again from its topic."""
+    record_timestamp: int | None = None
+    """With `source`: the record's own time, in epoch milliseconds."""
 
 
 def printable(raw: bytes) -> tuple[str, Literal["utf-8", "base64"]]:

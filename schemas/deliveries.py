@@ -29,6 +29,7 @@ class NotificationMeta(Part):
     brand_version: str | None = None
     layout: str | None = None
     layout_version: str | None = None
+    traceparent: str | None = None
 
 
 EVENTS_PER_RUN = 1000

@@ -16,6 +16,7 @@ from schemas.ids import key_for
 from schemas.inputs import InputDecoder
 from schemas.times import Time, check_recent
 from schemas.topics import NOTIFICATIONS_MARKETING, NOTIFICATIONS_TRANSACTIONAL, Topic
+from schemas.traces import clean_traceparent
 from schemas.wire import Id, check_nesting, parse_json
 
 MAX_REQUEST_BYTES = 128 * 1024
@@ -63,6 +64,8 @@ class Request(Struct, gc=False, omit_defaults=True, rename="camel"):
     brand: Id | None = None
     """In place of the template's."""
     attachments: Annotated[list[Attachment], Meta(max_length=MAX_ATTACHMENTS)] | None = None
+    traceparent: str | None = None
+    """In place of the header of that name."""
 
 
 # Other systems' words for it. Ignoring one would send the message at once.
@@ -102,6 +105,9 @@ def decode_requests(raws: list[bytes], decoder: InputDecoder[Request] = _decoder
             _clean(request, request.to)
         if request.schedule_at:
             check_recent(request.schedule_at, "scheduleAt")
+        if text := request.traceparent:
+            request.traceparent = None
+            adopt_traceparent(request, text)
         if not request.user_id:
             raise Invalid("is required", "userId")
         check_nesting(request.variables, "variables", raw)
@@ -120,6 +126,12 @@ def has_attachments(raw: bytes) -> bool:
 def _check_size(size: int) -> None:
     if size > MAX_REQUEST_BYTES:
         raise TooLarge(f"{size:,} bytes is over the limit of {MAX_REQUEST_BYTES:,}")
+
+
+def adopt_traceparent(request: Request, header: str) -> None:
+    """What the request itself says comes first."""
+    if not request.traceparent and (parent := clean_traceparent(header)):
+        request.traceparent, request.trace_id = parent, request.trace_id or parent.split("-")[1]
 
 
 def salvage(raw: bytes) -> tuple[Request, bytes]:

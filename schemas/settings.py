@@ -8,6 +8,7 @@ from msgspec.structs import force_setattr
 from schemas.content import ChannelName
 from schemas.providers import CommonSettings, Country, Url, Word
 from schemas.secret import Secret
+from schemas.sources import RegistrySettings, SourceSettings
 from schemas.times import DAY_MS, MINUTE_MS, SECOND_MS, Duration
 
 Positive = Annotated[int, Meta(ge=1)]
@@ -219,4 +220,6 @@ class Settings(Struct, frozen=True):
     delivery: DeliverySettings = field(default_factory=DeliverySettings)
     channels: dict[ChannelName, ChannelSettings] = field(default_factory=dict)
     providers: dict[Word, CommonSettings] = field(default_factory=dict)
+    sources: dict[Word, SourceSettings] = field(default_factory=dict)
+    schema_registry: RegistrySettings = RegistrySettings()
     log: LogSettings = LogSettings()

@@ -8,6 +8,7 @@ it. A lease that ends with no mark was never called, and is sent again with no r
 import logging
 from collections import defaultdict, deque
 from collections.abc import Callable, Coroutine
+from contextlib import AbstractContextManager
 from functools import partial
 from math import inf
 from typing import Any, Protocol, get_args
@@ -71,6 +72,7 @@ class ProviderCall(Struct, gc=False):
     """False if the token may be another provider's, so that a refusal says nothing of our setup."""
     place: Place | None
     """What it holds of the provider's `endpoints`."""
+    span: AbstractContextManager[None] | None = None
 
 
 class ProviderDispatcher:
@@ -278,7 +280,11 @@ class ProviderDispatcher:
             began_ms = self._clock() if call.place else 0
             error: base.DeliveryError | None = None
             try:
-                message_id = await self.provider.send(message)
+                if call.span:
+                    with call.span:
+                        message_id = await self.provider.send(message)
+                else:
+                    message_id = await self.provider.send(message)
             except base.DeliveryError as refusal:
                 error = refusal
             except Exception as fault:  # noqa: BLE001 - the message still needs an outcome.

@@ -214,6 +214,10 @@ class Sender(DeliveryAgent[Delivery]):
                 )
                 calls[dispatcher].append(call)
                 intents[key] = _intend(delivery, dispatcher, call)
+                if tracer := self.dependencies.tracer:
+                    call.span = tracer.attempt(
+                        delivery.about, delivery.id, dispatcher.name, delivery.attempt, now_ms
+                    )
                 batch.wake(RECEIPT_TIMERS, call.lease_ms, key)
         if intents:
             batch.put_all(DELIVERIES, intents)

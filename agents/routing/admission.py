@@ -52,6 +52,7 @@ def describe(
             request.caller,
             request.campaign_id,
             request.trace_id,
+            traceparent=request.traceparent,
         )
     )
 

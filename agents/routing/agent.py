@@ -17,7 +17,14 @@ from schemas.audiences import FAN_OUT
 from schemas.content import Priority
 from schemas.errors import AgentFailed, Conflict, Invalid, Unavailable
 from schemas.ids import id_key
-from schemas.requests import Request, decode_requests, has_attachments, request_topic, salvage
+from schemas.requests import (
+    Request,
+    adopt_traceparent,
+    decode_requests,
+    has_attachments,
+    request_topic,
+    salvage,
+)
 from schemas.status import Why
 from schemas.times import MINUTE_MS, SECOND_MS
 from tables.history import HISTORY
@@ -44,6 +51,7 @@ _UNREPORTED_WAIT_MS = 5 * SECOND_MS
 class Router(DeliveryAgent[Request]):
     views = (HISTORY,)
     decode_all = staticmethod(decode_requests)
+    on_traceparent = staticmethod(adopt_traceparent)
 
     def __init__(
         self, dependencies: Dependencies, priority: Priority, waits_for: Sequence[Agent[Any]] = ()

@@ -21,7 +21,7 @@ from agents.runtime.kafka.cluster import (
     TopicPartition,
 )
 from agents.runtime.kafka.cursor import Cursor
-from agents.runtime.kafka.errors import BROKER_ERRORS, TopicRefused
+from agents.runtime.kafka.errors import BROKER_ERRORS, Refused, TopicRefused
 from agents.runtime.kafka.fetcher import Fetcher
 from agents.runtime.layout import Layout
 from schemas.settings import KafkaSettings
@@ -112,6 +112,25 @@ class CatchUpBarrier:
                     self._report_wait(f"{first} has a backlog, or a producer's open transaction")
                 await asyncio.sleep(delay := min(delay * 2, _SLOWEST_POLL_S))
 
+    async def _until_external_read(self, cluster: Cluster) -> None:
+        """One that does not exist holds no opt-outs. Trouble with one must not stop `_follow`."""
+        while names := self._group.watched_external:
+            try:
+                topics = await cluster.describe(names)
+                reading = asyncio.create_task(self._until_read(cluster, topics))
+                try:
+                    while not (await asyncio.wait([reading], timeout=_DESCRIBE_EVERY_S))[0]:
+                        if await cluster.describe(names) != topics:
+                            break  # The ends that it waits for may be gone.
+                    else:
+                        return reading.result()
+                finally:
+                    reading.cancel()
+            except Refused as refusal:
+                self._report_wait(f"a source cannot be read ({refusal})")
+                await asyncio.sleep(_RETRY_S)
+        return None
+
     def _report_wait(self, cause: str) -> None:
         cause = f"Marketing and social messages wait for opt-outs to be read: {cause}."
         self._group.faults.report("consent_behind", "", cause, for_s=2 * _LONG_WAIT_S)
@@ -139,6 +158,7 @@ class CatchUpBarrier:
             began_ms = now_ms()
             if monotonic() > described_at + _DESCRIBE_EVERY_S:
                 topics, described_at = await self._describe(cluster, group.watched), monotonic()
+            await self._until_external_read(cluster)
             await self._until_read(cluster, topics)
             await self.refresh_global_table(cluster)
             group.settled_ms, group.fresh_until_ms = began_ms, now_ms() + _FRESH_MS

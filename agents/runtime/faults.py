@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 FaultKind = Literal[
     "agent_paused", "effect_failed", "template_unreadable", "no_public_url", "consent_behind",
     "kafka_failing", "kafka_slow", "group_refused", "topic_refused", "records_skipped",
-    "state_rebuilt", "clock_skew", "settings_differ", "document_fault",
+    "state_rebuilt", "clock_skew", "settings_differ", "document_fault", "source_waiting",
 ]  # fmt: skip
 
 EVENT_S = 600

@@ -31,6 +31,8 @@ class GroupView:
         self.faults = faults
         self.watched = watched
         """Inputs that `has_settled` vouches for, in the order that a record passes through them."""
+        self.watched_external: Sequence[str] = ()
+        """The names of external topics that feed those."""
         self.share = 1.0
         """The fraction of all partitions that this worker owns, and so of any shared rate limit."""
         self.commit_ms = 0

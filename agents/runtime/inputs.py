@@ -108,7 +108,7 @@ class Inputs:
         ]
 
     def mark_committed(self, reached: Mapping[Cursor, Checkpoint]) -> None:
-        self._committed |= {cursor: each.offset for cursor, each in reached.items()}
+        self._committed |= {c: each.offset for c, each in reached.items() if c in self._committed}
 
     async def watch(self, public: Collection[str], has_lapsed: Callable[[], bool]) -> None:
         """Raise `TopicsChanged` once one of these topics comes, goes, grows or is made again.

@@ -18,6 +18,8 @@ from agents.runtime.agent import Agent, Lane, tables_of
 from agents.runtime.barrier import CatchUpBarrier
 from agents.runtime.batch import NO_HEADERS, Batch, Outgoing
 from agents.runtime.changelog_reader import ChangelogReader, StoreReplica, survey
+from agents.runtime.external import ExternalAgent
+from agents.runtime.external_reader import ExternalReader
 from agents.runtime.futures import resolve, together
 from agents.runtime.group_view import GroupView
 from agents.runtime.housekeeping import drop_unused_replicas, purge_deleted_values
@@ -109,6 +111,18 @@ class Session:
             and self._can_read(layout.names.get(past_of(table.changelog), name))
         ]
         self._inputs = Inputs(cluster, resources.settings, resources.layout.partitions, topics)
+        self._external = [
+            ExternalReader(
+                agent,
+                {number: self.jobs[agent, number] for number in self.partitions},
+                cluster,
+                resources.settings,
+                resources.layout.partitions,
+                resources.group.faults,
+            )
+            for agent in resources.wakeups
+            if isinstance(agent, ExternalAgent)
+        ]
         self._warming: set[StoreReplica] = set()
         self._replicas: list[StoreReplica] = []
         self._views: dict[tuple[Table[Any], int], StoreReplica] = {}
@@ -138,6 +152,7 @@ class Session:
             await together(
                 [
                     *(fetcher.run() for fetcher in fetchers),
+                    *(each.run(self.scheduler, self._commit) for each in self._external),
                     reader.run(),
                     self.scheduler.commit_forever(self._commit),
                     self.scheduler.watch_timers(),
@@ -289,6 +304,8 @@ class Session:
                 scheduler.closed = is_last
                 sealed = {p: p.seal() for p in self.partitions.values() if p.dirty}
                 reached = self._inputs.uncommitted(partition.number for partition in sealed)
+                for each in self._external:
+                    reached |= each.uncommitted()
                 callers = len(self._waiting)
                 scheduler.note_sealed()
             try:
@@ -316,6 +333,8 @@ class Session:
         ends = await self._transactions.commit(member, changelogs | outputs, offsets, self._formats)
         self._note_commit(int((monotonic() - began) * 1000))
         self._inputs.mark_committed(reached)
+        for each in self._external:
+            each.mark_committed(reached)
         self._written |= ends
         for partition, work in sealed.items():
             tps = {t: TopicPartition(names[t.changelog], partition.number) for t in work.changes}

@@ -13,6 +13,7 @@ def shared_settings(settings: Settings) -> dict[str, str]:
         "aggregation": settings.aggregation,
         "delivery": settings.delivery,
         "channels": settings.channels,
+        "sources": settings.sources,
         "http.public_url": settings.http.public_url,
         "http.secret": bool(settings.http.secret),
     }

@@ -13,6 +13,7 @@ from agents.runtime.assignor import MemberInfo
 from agents.runtime.barrier import CatchUpBarrier
 from agents.runtime.changelog_reader import survey
 from agents.runtime.clock import ClockMonitor
+from agents.runtime.external_reader import record_starts
 from agents.runtime.faults import EVENT_S
 from agents.runtime.futures import together
 from agents.runtime.gauges import Gauges, measure
@@ -135,7 +136,9 @@ class Supervisor:
                 async with self._connect() as cluster:
                     await cluster.describe([])
                     self._directory.check_cluster(cluster.id)
-                    return await ensure_topics(cluster, self._settings, topics_of(self.agents))
+                    layout = await ensure_topics(cluster, self._settings, topics_of(self.agents))
+                    await record_starts(cluster, self._settings, self.agents, layout.partitions)
+                    return layout
             except BROKER_ERRORS as error:
                 await self._back_off(error)
 

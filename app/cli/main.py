@@ -16,6 +16,7 @@ COMMANDS = (
     "worker",
     "publish",
     "export",
+    "sources",
     "simulate",
     "templates",
     "explain",

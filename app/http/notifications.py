@@ -1,6 +1,5 @@
 """Submitting notifications."""
 
-import re
 from collections import defaultdict
 from contextlib import suppress
 from itertools import starmap
@@ -21,13 +20,12 @@ from app.http.routes import MAX_BATCH_ITEMS, Call, Routes, Services
 from app.http.waiting import until_settled
 from schemas.errors import Invalid, Unavailable
 from schemas.ids import hash_of
-from schemas.requests import Request, decode_request
+from schemas.requests import Request, adopt_traceparent, decode_request
 from schemas.wire import parse_json
 
 routes = Routes()
 
 _Items = Annotated[list[Raw], Meta(max_length=MAX_BATCH_ITEMS)]
-_TRACEPARENT = re.compile(r"[0-9a-f]{2}-([0-9a-f]{32})-")
 
 
 class Queued(Struct, rename="camel", omit_defaults=True):
@@ -121,10 +119,8 @@ async def submit_batch(services: Services, call: Call) -> Outcomes:
 def _read(call: Call, raw: bytes) -> Request:
     request = decode_request(raw, refuse_unknown=True)
     request.caller = call.caller.name or request.caller
-    if not request.trace_id and (
-        parent := _TRACEPARENT.match(call.request.headers.get("traceparent", ""))
-    ):
-        request.trace_id = parent[1]
+    if header := call.request.headers.get("traceparent"):
+        adopt_traceparent(request, header)
     return request
 
 
