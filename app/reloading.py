@@ -80,9 +80,7 @@ class TemplateFolder:
         for file in self._faults.keys() - faults.keys():
             shown.clear("document_fault", str(file))
         for file, text in faults.items() - self._faults.items():
-            shown.report(
-                "document_fault", str(file), f"{text}\nThe last good version stays in use."
-            )
+            shown.report("document_fault", str(file), f"{text}\nAny earlier version stays in use.")
         self._faults = faults
 
     def _look(self) -> object:

@@ -1,6 +1,7 @@
 """Mail, to a user's email address."""
 
 from agents.channels.base import Channel, Destination
+from schemas.content import Content
 from schemas.requests import Recipient
 from tables.users import User
 
@@ -15,6 +16,14 @@ class EmailChannel(Channel):
 
     def destinations(self, user: User) -> list[Destination]:
         return [Destination(user.email)] if user.email else []
+
+    def size(self, content: Content) -> int:
+        """In UTF-8. Encoding a newsletter as JSON would take longer than rendering it."""
+        size = 0
+        for text in (content.title, content.body, content.html):
+            if text:
+                size += len(text) if text.isascii() else len(text.encode())
+        return size
 
     def direct_destinations(self, to: Recipient) -> list[Destination]:
         return [Destination(to.email)] if to.email else []

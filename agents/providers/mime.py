@@ -41,12 +41,8 @@ class Composer:
     """Writes mail from one sender, given as `no-reply@example.com` or `Name <address>`."""
 
     def __init__(self, sender: str) -> None:
-        name, address = split_address(sender)
-        try:
-            self.address = mailbox(address)
-        except Undeliverable:
-            raise Invalid(SENDER_RULE, "sender") from None
-        self.header = _from_header(_CONTROLS.sub(" ", name), self.address)
+        name, self.address = named_mailbox(sender, "sender")
+        self.header = _from_header(name, self.address)
         self.sender = unfolded(self.header)
         self._domain = self.address.rpartition("@")[2]
 
@@ -136,7 +132,7 @@ def named_mailbox(text: str, setting: str = "") -> tuple[str, str]:
         return _CONTROLS.sub(" ", name), mailbox(address)
     except Undeliverable:
         if setting:
-            raise Invalid("must be an email address, or Name <address>", setting) from None
+            raise Invalid(SENDER_RULE, setting) from None
         raise
 
 

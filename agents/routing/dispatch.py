@@ -58,7 +58,8 @@ def to_channel(
     """
     pending, to = notification.pending, notification.request.to
     about, template = pending.about, notification.template.template
-    exempt = consent.overrides_opt_outs(about, required=template.required, direct=is_direct(to))
+    direct = to is not None and is_direct(to)
+    exempt = consent.overrides_opt_outs(about, required=template.required, direct=direct)
     deadline_ms = pending.expires_ms or pending.start_ms + uow.settings.deadline
     deliveries = address(
         uow, about, user, channel, to, deadline_ms, exempt, pending.replays, earlier_uses
@@ -70,7 +71,8 @@ def to_channel(
         raise ChannelFailed("no_provider")
     compiled, variables = notification.template, notification.request.variables
     unsubscribe_url = None
-    if unsubscribe.needs_link(compiled, channel, about.priority):
+    priority = about.priority
+    if priority != "transactional" and unsubscribe.needs_link(compiled, channel, priority):
         unsubscribe_url = unsubscribe.url_for(uow, deliveries[0], to.locale if to else None)
         variables = {"unsubscribe_url": unsubscribe_url} | variables
     locales, context = _locales(uow, user, to), NO_CONTEXT

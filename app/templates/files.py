@@ -28,9 +28,16 @@ class Folder(NamedTuple):
 
 
 def read_folder(
-    path: Path, published: Ids | None = None, providers: Collection[str] | None = None
+    path: Path,
+    published: Ids | None = None,
+    providers: Collection[str] | None = None,
+    *,
+    is_whole: bool = False,
 ) -> Folder:
-    """A document may name those in the folder and those `published`. With None, it may name any."""
+    """A document may name those in the folder and those `published`. With None, it may name any.
+
+    With `is_whole`, any fault will stop them all, so naming a broken file is no further fault.
+    """
     folder, known = Folder({}, {}), {kind: set((published or {}).get(kind, ())) for kind in KINDS}
 
     def check(document: Document) -> None:
@@ -51,15 +58,16 @@ def read_folder(
             ids.add(document_id)
             try:
                 folder.documents[file] = read_file(file, kind, check)
-                known[kind].add(document_id)
             except BelfryError as error:
                 folder.faults[file] = str(error)
+            if is_whole or file in folder.documents:
+                known[kind].add(document_id)
     return folder
 
 
 def load_documents(path: Path, published: Ids | None = None) -> list[Document]:
     """All of a folder's documents, or an error that lists every fault."""
-    documents, faults = read_folder(path, published)
+    documents, faults = read_folder(path, published, is_whole=True)
     if faults:
         raise BelfryError("\n".join(faults.values()))
     return list(documents.values())

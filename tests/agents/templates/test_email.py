@@ -120,6 +120,16 @@ def test_a_templates_own_variable_comes_before_the_profile_and_the_brand():
     assert bodies(world.sms) == ["sms Given Nike", "sms Ana ana"]
 
 
+def test_a_steps_condition_reads_the_profile_and_the_brand():
+    world = newsletter()
+    steps = """steps = [{ channels = ["sms"], if = "user.vip and brand.id == 'acme'" }]"""
+    world.template("vip", template(brand="acme").replace('channels = ["sms"]', steps))
+    world.send("vip", text="before")
+    world.update("ana", data={"vip": True})
+    world.send("vip", text="after")
+    assert bodies(world.sms) == ["sms after"]
+
+
 def test_a_link_may_start_with_the_brands_site():
     push = {"body": "Hi", "url": "{{ brand.site }}/o/{{ id }}", "image": "{{ brand.logo }}"}
     compiled = build({"en": {"push": push}}, variables={"id": "string"})
