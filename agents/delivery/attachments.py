@@ -76,6 +76,12 @@ def load(uow: UnitOfWork, delivery: Delivery) -> Sequence[File] | None:
     return files
 
 
+def names_of(uow: UnitOfWork, user_id: str) -> list[str]:
+    """The name of each file that is held for a user."""
+    pieces = uow.batch.scan(ATTACHMENTS, uow.user_key(user_id))
+    return sorted(piece.name for key, piece in pieces if key[-1] == 0)
+
+
 def erase(uow: UnitOfWork, user_id: str) -> None:
     while keys := uow.batch.keys(ATTACHMENTS, uow.user_key(user_id), 64):
         for key in keys:
