@@ -140,7 +140,7 @@ class Sendgrid(Provider):
             request["attachments"] = [
                 {
                     "filename": f.name,
-                    "type": f.content_type,
+                    "type": f.content_type.partition(";")[0],  # It refuses parameters.
                     "content": b64encode(f.content).decode(),
                 }
                 for f in message.attachments

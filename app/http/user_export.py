@@ -9,6 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from agents.audiences import members
+from agents.delivery import attachments
 from agents.inbox.rows import Inbox
 from agents.routing.notification import read_request
 from agents.runtime.batch import Batch
@@ -58,6 +59,8 @@ class PersonExport(UserRecord, kw_only=True):
     audiences: list[str]
     inbox: list[FeedRow]
     waiting: list[Waiting]
+    attachments: list[str]
+    """The names of the files that are held for their mail."""
     counted: list[Counted]
     history: list[StatusEvent]
     """The status events of the last 30 days, for the newest notification first."""
@@ -100,6 +103,7 @@ def _from_tables(services: Services, user_id: str, batch: Batch) -> tuple[Person
         audiences=members.audiences_of(batch, user_id),
         inbox=_inbox(uow, user_id),
         waiting=_waiting(uow, user_id),
+        attachments=attachments.names_of(uow, user_id),
         counted=_counted(batch, key_for(user_id)),
         history=[],
     )

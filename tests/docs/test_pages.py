@@ -8,8 +8,9 @@ from pathlib import Path
 
 import pytest
 
+from agents.documents import KINDS
 from app.settings import load_settings
-from app.templates.files import load_file
+from app.templates.files import load_file, read_file
 from schemas.public import json_schemas
 from tests.docs import settings_page
 from tests.docs.pages import PAGES, anchors, blocks, commands, links, name_of
@@ -61,7 +62,9 @@ def test_every_command_succeeds(demo, page, tmp_path):
 def test_every_toml_block_is_settings_or_a_template(page, tmp_path):
     for block in blocks(page, "toml"):
         (path := tmp_path / "block.toml").write_text(block, "utf-8")
-        if "locales" in tomllib.loads(block):
+        if kind := next((each for each in KINDS if block.startswith(f"# {each.plural}/")), None):
+            assert read_file(path, kind).version
+        elif "locales" in tomllib.loads(block):
             assert load_file(path).version
         else:
             secrets = re.findall(r"BELFRY_\w+(?:KEY|TOKEN|SECRET|PASSWORD)\b", block)
