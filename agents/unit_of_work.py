@@ -17,7 +17,7 @@ from agents.runtime.group_view import GroupView
 from agents.status.campaigns import CampaignCounts
 from agents.status.metrics import Metrics
 from schemas.deliveries import Delivery, NotificationMeta
-from schemas.ids import key_for
+from schemas.ids import key_for, keys_for
 from schemas.settings import Settings
 from schemas.status import Status, StatusEvent, Why
 from schemas.times import as_datetime
@@ -88,8 +88,13 @@ class UnitOfWork:
         self._now = as_datetime(batch.now_ms)
         self.events: list[StatusEvent] = []
         self.campaign_counts = CampaignCounts(int)
-        self._fetched: dict[str, bytes] = {}
-        self._users: dict[bytes, User] = {}
+        self.may_have_obstacles = not (
+            dependencies.public_url and batch.has(ROWS) and batch.has(INBOXES)
+        )
+        """Whether a message may have to wait for its unsubscribe link, or for the inbox."""
+        self.user_keys: dict[str, bytes] = {}
+        """Of those that have been fetched."""
+        self._users: dict[str, User | None] = {}
         self._changed_users: dict[bytes, User] = {}
         self._counters: dict[bytes, FrequencyCounters] = {}
 
@@ -105,29 +110,33 @@ class UnitOfWork:
         if self.campaign_counts and not fault[0]:
             self.campaign_counts.save(batch)
         if self.events:
-            for event in self.events:
-                headers = [("traceId", event.trace_id.encode())] if event.trace_id else NO_HEADERS
-                batch.send(NOTIFICATION_STATUS, event.user_id or "", event, headers)
+            keys = [event.user_id or "" for event in self.events]
+            headers = [
+                [("traceId", e.trace_id.encode())] if e.trace_id else NO_HEADERS
+                for e in self.events
+            ]
+            batch.send_all(NOTIFICATION_STATUS, keys, self.events, headers)
             batch.after_commit(partial(self.dependencies.metrics.count_statuses, self.events))
 
     def fetch_users(self, user_ids: Iterable[str]) -> None:
         """Read these in one go. It only saves time: `user` works without it."""
-        keys = {each: key_for(each) for each in user_ids if each not in self._fetched}
-        self._fetched |= keys
-        self._users |= self.batch.load(USERS, keys.values())
+        if names := [each for each in user_ids if each not in self._users]:
+            keys = keys_for(names)
+            self._users.update(zip(names, map(self.batch.load(USERS, keys).get, keys), strict=True))
+            self.user_keys.update(zip(names, keys, strict=True))
 
     def user(self, user_id: str) -> User | None:
-        if user_id not in self._fetched:
+        if user_id not in self._users:
             self.fetch_users([user_id])
-        return self._users.get(self._fetched[user_id])
+        return self._users[user_id]
 
     def user_key(self, user_id: str) -> bytes:
-        return self._fetched.get(user_id) or key_for(user_id)
+        return self.user_keys.get(user_id) or key_for(user_id)
 
     def save_user(self, user_id: str, user: User) -> None:
-        key = self._fetched[user_id] = self.user_key(user_id)
+        key = self.user_keys[user_id] = self.user_key(user_id)
         user.id = "" if user.erased else user_id
-        self._users[key] = self._changed_users[key] = user
+        self._users[user_id] = self._changed_users[key] = user
 
     def fetch_counters(self, user_ids: Iterable[str]) -> None:
         if keys := [key for key in map(self.user_key, user_ids) if key not in self._counters]:

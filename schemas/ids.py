@@ -45,6 +45,15 @@ def key_for(name: str) -> bytes:
     return partition_hash(encoded).to_bytes(4) + blake2b(encoded, digest_size=12).digest()
 
 
+def keys_for(names: Iterable[str]) -> list[bytes]:
+    """The same as `key_for` on each, for less."""
+    return [
+        (murmurhash2(each, _KAFKA_SEED) & _POSITIVE).to_bytes(4)
+        + blake2b(each, digest_size=12).digest()
+        for each in map(str.encode, names)
+    ]
+
+
 def hash_in_key(key: bytes) -> int:
     return int.from_bytes(key[:4])
 

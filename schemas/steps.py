@@ -60,7 +60,10 @@ def expand(template: Template, requested: Sequence[ChannelName] | None = None) -
     The `requested` channels replace the shorthand's, and choose among those of written steps.
     """
     if template.steps:
-        return tuple(_narrowed(template.steps, requested) if requested else template.steps)
+        if not requested:
+            return tuple(template.steps)
+        # A replay may name channels that the template's steps have since lost.
+        return tuple(_narrowed(template.steps, requested)) or (Step(list(requested)),)
     channels, steps = list(dict.fromkeys(requested or template.channels)), []
     if template.priority == "social" and template.digest and "inbox" in channels:
         channels.remove("inbox")  # A group's row never waits.
@@ -95,12 +98,13 @@ def _problems(template: Template, earlier: Sequence[Step], step: Step) -> Iterat
     is_social = template.priority == "social"
     if not step.channels or len(set(step.channels)) < len(step.channels):
         yield "must list at least one channel, and each only once", "channels"
-    if step.after:
-        waited = Duration(sum(each.after or 0 for each in (*earlier, step)))
+    if length_ms := _wait_ms(step):
+        name = "after" if step.after else "digest"
+        waited = Duration(sum(map(_wait_ms, earlier)) + length_ms)
         if waited > MAX_WAIT:
-            yield f"makes the steps take {waited}, over the limit of {MAX_WAIT}", "after"
+            yield f"makes the steps take {waited}, over the limit of {MAX_WAIT}", name
         elif template.ttl and waited >= template.ttl:
-            yield f"can never run: it is due after {waited}, and the ttl is {template.ttl}", "after"
+            yield f"can never run: it is due after {waited}, and the ttl is {template.ttl}", name
     if step.unless and not earlier:
         yield "needs an earlier step", "unless"
     elif step.unless == "read":
@@ -114,3 +118,9 @@ def _problems(template: Template, earlier: Sequence[Step], step: Step) -> Iterat
     if is_social and "inbox" in step.channels and can_wait:
         problem = "a group's row is always kept up to date, so the inbox belongs in a first step"
         yield f"{problem} with no after, if or digest", "channels"
+
+
+def _wait_ms(step: Step) -> int:
+    """How long it holds back the first message of a digest, as far as the template says."""
+    is_duration = step.digest and step.digest not in (*CALENDAR_PERIODS, "off")
+    return (step.after or 0) + (Duration.parse(step.digest) if is_duration else 0)

@@ -112,7 +112,8 @@ def _route_again(uow: UnitOfWork, pending: PendingNotification) -> None:
     about = pending.about
     if uow.batch.get(MARKS, id_key(about.id)):  # Its caller has cancelled it.
         return
-    if about.template_version:  # It was admitted.
+    # One that is part way through its steps keeps the version that they belong to.
+    if about.template_version and not pending.step:
         with suppress(TemplateUnreadable, Invalid):
             current = uow.controls.template(about.template_id or "")
             if current and current.template.priority == about.priority:

@@ -12,7 +12,7 @@ from agents.users import consent
 from schemas.content import Priority
 from schemas.deliveries import NotificationMeta
 from schemas.errors import Forbidden, Invalid, NotFound, OverQuota, Unavailable
-from schemas.ids import hash_in_key, id_key, new_id
+from schemas.ids import hash_in_key, id_key, key_for, new_id
 from schemas.limits import parse_limit
 from schemas.requests import Request
 from tables.campaigns import ACCEPTED, WHOLE
@@ -38,7 +38,9 @@ def describe(
 ) -> PendingNotification:
     """Give a request its id. `priority` is that of the topic that it came by, if any."""
     user_id = request.user_id
-    notification_id = new_id(uow.now_ms, hash_in_key(uow.user_key(user_id)))
+    notification_id = new_id(
+        uow.now_ms, hash_in_key(uow.user_keys.get(user_id) or key_for(user_id))
+    )
     return PendingNotification(
         NotificationMeta(
             notification_id,
@@ -60,8 +62,11 @@ def describe(
 def admit(
     uow: UnitOfWork, pendings: Sequence[PendingNotification], requests: Sequence[Request]
 ) -> list[Verdict]:
-    """A verdict for each request. A repeat within the batch is recognised too."""
-    keys = [admission_rules.record_key(uow.user_key(each.user_id), each) for each in requests]
+    """A verdict for each request. A repeat within the batch is recognised too.
+
+    Their users must have been fetched.
+    """
+    keys = admission_rules.record_keys(uow.user_keys, requests)
     records, made = uow.batch.load(IDEMPOTENCY_RECORDS, keys), {}
     verdicts: list[Verdict] = []
     for key, pending, request in zip(keys, pendings, requests, strict=True):
@@ -159,7 +164,6 @@ def _check(
         return Refusal("recipient_limit", OverQuota(problem, -(-wait_ms // 1000)))
     if campaign_id := about.campaign_id:
         uow.campaign_counts[campaign_id, WHOLE, ACCEPTED] += not request.audience
-        pending.status = uow.campaign_counts.move(campaign_id, WHOLE, pending.status, "queued")
     if request.attachments:
         attachments.store(uow, pending, request)
     return Notification(pending, request, template)

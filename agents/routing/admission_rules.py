@@ -1,7 +1,9 @@
 """Decides whether a request is accepted, repeats an earlier one, or is refused."""
 
+from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta, timezone
 from hashlib import blake2b
+from operator import attrgetter
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
@@ -16,13 +18,13 @@ from schemas.errors import BelfryError, Conflict, Invalid, NotFound
 from schemas.requests import MAX_TTL_SECONDS, Request
 from schemas.status import Why
 from schemas.times import SECOND_MS, epoch_ms
-from schemas.users import category_name
 from tables.notifications import IdempotencyRecord, PendingNotification
 from tables.users import User
 
 _EARLIEST_ZONE = timezone(timedelta(hours=14))
 _canonical = msgspec.json.Encoder(order="sorted").encode
 _to_json = msgspec.json.Encoder().encode
+_scope = attrgetter("caller", "user_id", "idempotency_key")
 
 
 class Refusal(NamedTuple):
@@ -37,10 +39,12 @@ class Refusal(NamedTuple):
         return self.why in ("unknown_template", "unknown_user", "unknown_brand")
 
 
-def record_key(user_key: bytes, request: Request) -> bytes:
+def record_keys(user_keys: Mapping[str, bytes], requests: Sequence[Request]) -> list[bytes]:
     """An idempotency key belongs to one caller and one user."""
-    scoped = _to_json((request.caller, request.user_id, request.idempotency_key))
-    return user_key[:4] + blake2b(scoped, digest_size=14).digest()
+    return [
+        user_keys[request.user_id][:4] + blake2b(scoped, digest_size=14).digest()
+        for request, scoped in zip(requests, map(_to_json, map(_scope, requests)), strict=True)
+    ]
 
 
 def payload_hash(request: Request) -> bytes:
@@ -86,7 +90,7 @@ def refusal(
         if template.template.steps and channel not in template.channels:
             return Refusal("invalid_request", Invalid(f"no step has {channel}", "channels"))
     try:
-        template.check_variables(request.variables)
+        template.variables.check(request.variables)
     except Invalid as error:
         return Refusal("invalid_variables", error)
     if not (user or request.audience or is_direct(request.to)):
@@ -108,7 +112,7 @@ def accept(pending: PendingNotification, request: Request, template: CompiledTem
     """Fix the notification's template version, and the times that it runs from and expires at."""
     about, definition = pending.about, template.template
     about.template_version, about.priority = template.version, definition.priority
-    about.category = category_name(definition.category)
+    about.category = template.category
     start_ms = about.submitted_ms
     # Some languages write an unset time as the year 1 or as 1970.
     if request.schedule_at and (schedule_ms := epoch_ms(request.schedule_at)) > 0:

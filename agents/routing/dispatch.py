@@ -66,7 +66,9 @@ def to_channel(
     )
     if not deliveries:
         return None
-    if channel.needs_provider and not _has_provider(uow, deliveries):
+    routes = uow.dependencies.provider_router.routes
+    routable = list(filter(routes, deliveries)) if channel.needs_provider else deliveries
+    if not routable:
         end_all(uow, deliveries, "failed", "no_provider")
         raise ChannelFailed("no_provider")
     compiled, variables = notification.template, notification.request.variables
@@ -76,11 +78,12 @@ def to_channel(
         unsubscribe_url = unsubscribe.url_for(uow, deliveries[0], to.locale if to else None)
         variables = {"unsubscribe_url": unsubscribe_url} | variables
     locales, context = _locales(uow, user, to), NO_CONTEXT
+    locale, zone, default_locale = locales
     if about.brand or about.layout or compiled.reads:
         context = branding.context_for_user(uow.controls, about, compiled, user)
     uow.batch.check_time()
     try:
-        content = compiled.render(channel.name, variables, *locales, context)
+        content = compiled.render(channel.name, variables, locale, zone, default_locale, context)
     except RenderError as error:
         end_all(uow, deliveries, "failed", "render_failed", str(error))
         raise ChannelFailed("render_failed") from None
@@ -97,7 +100,7 @@ def to_channel(
         delivery.limit = parse_limit(template.limit) if template.limit else None
         if pending.attachments and channel.takes_attachments:
             delivery.attachments = pending.attachments
-    return [delivery.id for delivery in queue(uow, deliveries, user)]
+    return queue(uow, deliveries, user, are_routable=len(routable) == len(deliveries))
 
 
 def _to_inbox(uow: UnitOfWork, delivery: Delivery, template_id: str, content: Content) -> bool:
@@ -138,22 +141,28 @@ def address(
     return deliveries
 
 
-def queue(uow: UnitOfWork, deliveries: list[Delivery], user: User) -> list[Delivery]:
-    """Send on those that a provider here can take, and return them."""
-    queued, routes = [], uow.dependencies.provider_router.routes
+def queue(
+    uow: UnitOfWork, deliveries: list[Delivery], user: User, *, are_routable: bool = False
+) -> list[str]:
+    """Send on those new deliveries that a provider here can take, and return their ids."""
+    queued = []
     for each in deliveries:
-        if routes(each):
-            uow.report_delivery(each, "queued", "routed")
-            check = each.direct or each.limit is not None or each.channel in user.suppressions
-            if each.about.priority == "transactional" and not check and _is_quiet(uow, each):
-                _hand_to_sender(uow, each)
-            else:
-                enqueue(uow, each, check=check)
-            queued.append(each)
-        else:
+        if not (are_routable or uow.dependencies.provider_router.routes(each)):
             uow.report_delivery(each, "failed", "no_provider")
             if not (each.has_fallback or each.silent):
                 letters.for_delivery(uow, each, "no_provider")
+            continue
+        uow.report_delivery(each, "queued", "routed")
+        if each.direct or each.limit is not None or each.channel in user.suppressions:
+            enqueue(uow, each, check=True)
+        elif each.about.priority == "transactional" and _is_quiet(uow, each):
+            _hand_to_sender(uow, each)
+        else:
+            # The user's key has the hash that is in its id, and is quicker to read.
+            uow.batch.post(
+                queue_of(each), int.from_bytes(uow.user_keys[each.about.user_id][:4]), each
+            )
+        queued.append(each.id)
     return queued
 
 
@@ -178,16 +187,8 @@ def can_reach(uow: UnitOfWork, notification: Notification, channel: Channel) -> 
     deliveries, why = deliveries_for(about, user, channel, to, 0, exempt, uow.controls.opt_in)
     if about.brand and not why:
         deliveries, why = branding.bind(uow, deliveries, channel)
-    return not why and (not channel.needs_provider or _has_provider(uow, deliveries))
-
-
-def _has_provider(uow: UnitOfWork, deliveries: list[Delivery]) -> bool:
-    """Whether a provider here can take at least one of them."""
     routes = uow.dependencies.provider_router.routes
-    for each in deliveries:  # noqa: SIM110 - a generator would cost more than the test.
-        if routes(each):
-            return True
-    return False
+    return not why and (not channel.needs_provider or any(map(routes, deliveries)))
 
 
 def end_all(

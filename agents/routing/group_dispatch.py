@@ -55,4 +55,4 @@ def to_channel(
     if is_silent and not consent.take_silent_push(uow.counters(about.user_id), uow.now_ms):
         dispatch.end_all(uow, deliveries, "suppressed", "silent_limit")
         return None
-    return [delivery.id for delivery in dispatch.queue(uow, deliveries, user)] or None
+    return dispatch.queue(uow, deliveries, user) or None

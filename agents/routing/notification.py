@@ -6,7 +6,6 @@ no notification, is ignored.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import msgspec
 
@@ -23,8 +22,7 @@ from tables.notifications import PENDING, ROUTE_TIMERS, PendingNotification, Sta
 read_request = msgspec.json.Decoder(Request).decode
 
 
-@dataclass(slots=True)
-class Notification:
+class Notification(msgspec.Struct, gc=False):
     """An admitted request or a group's update, with its progress and its template's version."""
 
     pending: PendingNotification
@@ -86,7 +84,9 @@ def defer(
 
 
 def store(uow: UnitOfWork, pending: PendingNotification) -> None:
-    key = id_key(pending.about.id)
+    about, key = pending.about, id_key(pending.about.id)
+    if about.campaign_id and about.template_version and not pending.status:
+        pending.status = uow.campaign_counts.move(about.campaign_id, WHOLE, None, "queued")
     uow.batch.put(PENDING, key, pending)
     if pending.due_ms:
         uow.batch.wake(ROUTE_TIMERS[pending.about.priority], pending.due_ms, key)

@@ -1,16 +1,17 @@
 """Decides whether a notification's step goes now, waits or ends.
 
 Each step goes through all the rules, and again after a wait, since any answer may change.
-Throughout, `chance` is a random number from 0 to 1.
+A `chance` is a random number from 0 to 1, as `random` returns.
 """
 
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, Protocol
 
 from agents.delivery import retry
 from agents.routing import hours
 from agents.routing.recipients import is_direct
 from agents.users import consent, profiles
+from schemas.controls import Switch
 from schemas.deliveries import NotificationMeta
 from schemas.documents import Category
 from schemas.requests import Request
@@ -41,9 +42,20 @@ class JoinDigest(NamedTuple):
     period: Period
 
 
+class Controls(Protocol):
+    """What operators have ordered, and which categories are opt-in."""
+
+    @property
+    def switches(self) -> Mapping[Any, Switch]: ...
+    @property
+    def opt_in(self) -> Mapping[str, Category]: ...
+    def cancels(self, about: NotificationMeta) -> bool: ...
+    def pauses(self, about: NotificationMeta) -> bool: ...
+
+
 def deadline_start_ms(pending: PendingNotification, now_ms: int) -> int:
     """After a wait that someone chose, the deadline runs from the end of that wait."""
-    return pending.start_ms or min(pending.due_ms or now_ms, now_ms)
+    return min(pending.due_ms or now_ms, now_ms)
 
 
 def decide(
@@ -54,11 +66,8 @@ def decide(
     user: User,
     settings: DeliverySettings,
     now_ms: int,
-    chance: float,
-    *,
-    is_cancelled: bool,
-    is_paused: bool,
-    opt_in: Mapping[str, Category],
+    controls: Controls,
+    random: Callable[[], float],
 ) -> End | Defer | JoinDigest | None:
     """The first rule that applies. None lets it go on, to its campaign's rate and its channels."""
     about, digest = pending.about, None
@@ -66,7 +75,7 @@ def decide(
         digest = _digest(step.digest, about, request, template, user)
     if pending.group:  # Its row is shown whatever they say, and its sender applies the rest.
         return digest
-    if is_cancelled:
+    if controls.switches and controls.cancels(about):
         return End("cancelled", "cancelled_by_operator")
     if 0 < pending.expires_ms <= now_ms:
         return End("expired", "ttl_passed")
@@ -74,11 +83,12 @@ def decide(
         return End("failed", "deadline_passed")
     if request.schedule_at and (schedule_ms := epoch_ms(request.schedule_at)) > now_ms:
         return Defer(schedule_ms, "scheduled")
-    if is_paused:
+    if controls.switches and controls.pauses(about):
         waited_ms = now_ms - about.submitted_ms
-        return Defer(now_ms + retry.recheck_ms(about.priority, waited_ms, chance), "paused")
+        return Defer(now_ms + retry.recheck_ms(about.priority, waited_ms, random()), "paused")
     if request.audience:
         return None
+    opt_in = controls.opt_in
     if (user.categories or opt_in) and (why := opt_out(about, request, template, user, opt_in)):
         return End("suppressed", *why)
     if digest and digest.period in CALENDAR_PERIODS:
@@ -87,7 +97,7 @@ def decide(
         zone = profiles.zone_of(user) or settings.default_timezone
         opening = hours.next_opening((hours.outside_quiet_hours(user.quiet, zone),), now_ms)
         if opening and opening.from_ms > now_ms:
-            return Defer(hours.spread(opening.from_ms, now_ms, chance), "quiet_hours")
+            return Defer(hours.spread(opening.from_ms, now_ms, random()), "quiet_hours")
     return digest
 
 

@@ -29,7 +29,7 @@ def deliveries_for(
 
     If the channel cannot be used, it returns the reason, and one delivery to report it on.
     """
-    name, direct = channel.name, is_direct(to)
+    name, direct = channel.name, to is not None and is_direct(to)
     refusal = None if overrides_opt_outs else consent.refusal(user, about, name, opt_in)
     if not refusal and user.suppressions and not direct and user.is_suppressed(name):
         refusal = Refusal("address_suppressed", user.suppressions[name])

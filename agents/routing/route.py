@@ -22,23 +22,29 @@ from tables.users import NOBODY, User
 
 
 def route(uow: UnitOfWork, notification: Notification) -> None:
-    pending, request, plan = notification.pending, notification.request, steps_of(notification)
-    user = uow.user(pending.about.user_id) or NOBODY
-    pending.start_ms = policy.deadline_start_ms(pending, uow.now_ms)
+    pending, request = notification.pending, notification.request
+    compiled, template = notification.template, notification.template.template
+    user, controls = uow.user(pending.about.user_id) or NOBODY, uow.controls
+    is_narrowed = request.channels or request.audience or pending.group
+    plan = steps_of(notification) if is_narrowed else compiled.steps
+    pending.start_ms = pending.start_ms or policy.deadline_start_ms(pending, uow.now_ms)
     for step in plan[pending.step :]:
         may_wait = pending.step or step.after or step.condition
         held = steps.hold_back(uow, notification, plan, user) if may_wait else None
-        match held or _apply_policy(uow, notification, step, user):
+        decision = held or policy.decide(
+            pending, request, template, step, user, uow.settings, uow.now_ms, controls, random
+        )
+        match decision or (_throttle(uow, pending) if controls.switches else None):
             case None if request.audience:
                 return _fan_out(uow, notification)
             case None:
-                if why := _obstacle(uow, notification, step.channels):
+                if uow.may_have_obstacles and (why := _obstacle(uow, notification, step.channels)):
                     waited_ms, priority = uow.now_ms - pending.start_ms, pending.about.priority
                     due_ms = uow.now_ms + retry.recheck_ms(priority, waited_ms, random())
                     return defer(uow, pending, request, "route", due_ms, why, keeps_deadline=True)
                 _send(uow, notification, plan, user)
-            case step_rules.Skip(why):
-                steps.skip(uow, pending, plan, why)
+            case step_rules.Skip(why, detail):
+                steps.skip(uow, pending, plan, why, detail)
             case step_rules.Wait(due_ms):
                 return steps.wait(uow, notification, step, due_ms)
             case policy.Defer(due_ms, why):
@@ -50,7 +56,8 @@ def route(uow: UnitOfWork, notification: Notification) -> None:
                 if status == "failed":
                     letters.for_request(uow, pending, request, why)
                 return None
-    return steps.finish(uow, notification)
+    # Most go out at once, and leave nothing to finish.
+    return steps.finish(uow, notification) if pending.request or pending.failed else None
 
 
 def due(uow: UnitOfWork, keys: list[bytes]) -> dict[bytes, PendingNotification]:
@@ -78,27 +85,6 @@ def _fan_out(uow: UnitOfWork, notification: Notification) -> None:
     store(uow, pending)
 
 
-def _apply_policy(
-    uow: UnitOfWork, notification: Notification, step: Step, user: User
-) -> policy.End | policy.Defer | policy.JoinDigest | None:
-    pending, controls = notification.pending, uow.controls
-    has_switches = bool(controls.switches)
-    decision = policy.decide(
-        pending,
-        notification.request,
-        notification.template.template,
-        step,
-        user,
-        uow.settings,
-        uow.now_ms,
-        random(),
-        is_cancelled=has_switches and controls.cancels(pending.about),
-        is_paused=has_switches and controls.pauses(pending.about),
-        opt_in=controls.opt_in,
-    )
-    return decision or (_throttle(uow, pending) if has_switches else None)
-
-
 def _throttle(uow: UnitOfWork, pending: PendingNotification) -> policy.Defer | None:
     campaign_id, batch = pending.about.campaign_id, uow.batch
     if not campaign_id or not (order := uow.controls.throttle(campaign_id)):
@@ -116,36 +102,29 @@ def _throttle(uow: UnitOfWork, pending: PendingNotification) -> policy.Defer | N
 def _send(uow: UnitOfWork, notification: Notification, plan: Sequence[Step], user: User) -> None:
     """Put the next step on its channels, and note what the later ones need to know of that."""
     pending = notification.pending
-    index, earlier_failures = pending.step, len(pending.failed)
-    step, later = plan[index], plan[index + 1 :]
-    takes_over = step.unless and step_rules.has_failed(pending)
-    has_fallback = bool(later) and any(each.unless for each in later)
+    index, has_others = pending.step, len(plan) > 1
+    has_fallback = has_others and any(each.unless for each in plan[index + 1 :])
     to_channel = group_dispatch.to_channel if pending.group else dispatch.to_channel
-    pending.awaited, pending.got_out = [], False
-    for name in step.channels:
+    outcomes, failed = [], []
+    for name in plan[index].channels:
         uses = index and step_rules.uses_of(name, plan[:index])
         try:
-            queued = to_channel(uow, notification, user, get_channel(name), has_fallback, uses)
+            outcomes.append(
+                to_channel(uow, notification, user, get_channel(name), has_fallback, uses)
+            )
         except dispatch.ChannelFailed as failure:
-            pending.failed += ((name, failure.why),)
-            continue
-        if queued:
-            pending.awaited += queued
-        elif queued is not None:  # It is in the inbox or in a rollup, and needs no provider.
-            pending.got_out = True
-            step_rules.note_progress(pending, "delivered")
-    if takes_over and not step_rules.has_failed(pending):
-        pending.failed = pending.failed[earlier_failures:]
-    pending.step, pending.step_ms, pending.waiting_for = index + 1, uow.now_ms, None
+            failed.append((name, failure.why))
+    if has_others or failed:
+        step_rules.note_run(pending, plan[index], outcomes, failed, uow.now_ms)
 
 
 def _obstacle(
     uow: UnitOfWork, notification: Notification, channels: list[ChannelName]
 ) -> Why | None:
     """Why one of these channels, which it could otherwise use, cannot be used yet."""
-    has_inbox = uow.batch.has(ROWS) and uow.batch.has(INBOXES)
-    if (has_inbox and uow.dependencies.public_url) or notification.pending.group:
+    if notification.pending.group:  # Its row is already shown, and its sender makes its link.
         return None
+    has_inbox = uow.batch.has(ROWS) and uow.batch.has(INBOXES)
     priority = notification.pending.about.priority
     for channel in map(get_channel, channels):
         lacks_inbox = not (has_inbox or channel.needs_provider)

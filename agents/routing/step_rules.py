@@ -22,6 +22,7 @@ _SKIPS: dict[Progress | None, Why] = {
 
 class Skip(NamedTuple):
     why: Why
+    detail: str | None = None
 
 
 class Wait(NamedTuple):
@@ -48,6 +49,24 @@ def decide(step: Step, pending: PendingNotification, now_ms: int) -> Skip | Wait
 def has_failed(pending: PendingNotification) -> bool:
     """Whether nothing has come of the latest step that ran, and nothing still can."""
     return not (pending.awaited or pending.got_out)
+
+
+def note_run(
+    pending: PendingNotification,
+    step: Step,
+    outcomes: Sequence[list[str] | None],
+    failed: Sequence[tuple[ChannelName, Why]],
+    now_ms: int,
+) -> None:
+    """Move past a step that has gone, given what `dispatch.to_channel` said of each channel."""
+    takes_over = step.unless and has_failed(pending)
+    pending.awaited = [each for queued in outcomes if queued for each in queued]
+    pending.got_out = [] in outcomes  # It is in the inbox or in a rollup, and needs no provider.
+    if pending.got_out:
+        note_progress(pending, "delivered")
+    earlier = () if takes_over and not has_failed(pending) else pending.failed
+    pending.failed = (*earlier, *failed)
+    pending.step, pending.step_ms, pending.waiting_for = pending.step + 1, now_ms, None
 
 
 def note_progress(pending: PendingNotification, progress: Progress) -> None:

@@ -43,8 +43,8 @@ def hold_back(
         return Wait(0) if step.unless == "sent" and pending.awaited else None
     if decision or (step.digest and pending.digested):
         return decision
-    if step.condition and (why := _unmet(uow, notification, step.condition, user)):
-        return Skip(why)
+    if step.condition and (unmet := _unmet(uow, notification, step.condition, user)):
+        return unmet
     if step.unless == "sent" and (wait := _withdraw(uow, notification, steps)):
         return wait
     if pending.stage == "fallback":
@@ -63,15 +63,21 @@ def wait(uow: UnitOfWork, notification: Notification, step: Step, due_ms: int) -
         defer(uow, pending, request, "route", due_ms, "next_step", f"step {pending.step + 1}")
 
 
-def skip(uow: UnitOfWork, pending: PendingNotification, steps: Sequence[Step], why: Why) -> None:
-    step = steps[pending.step]
+def skip(
+    uow: UnitOfWork,
+    pending: PendingNotification,
+    steps: Sequence[Step],
+    why: Why,
+    problem: str | None = None,
+) -> None:
+    step, name = steps[pending.step], f"step {pending.step + 1}"
     for channel in step.channels if step.reports_skip else ():
         delivery = unaddressed(pending.about, get_channel(channel))
         uses = step_rules.uses_of(channel, steps[: pending.step])
         delivery.id = step_rules.delivery_id(delivery.id, uses)
         delivery.events = pending.replays * EVENTS_PER_RUN
         status: Status = "failed" if why == "render_failed" else "suppressed"
-        uow.report_delivery(delivery, status, why, f"step {pending.step + 1}")
+        uow.report_delivery(delivery, status, why, f"{name}, {problem}" if problem else name)
         if status == "failed" and not pending.group:
             pending.failed += ((channel, why),)
     # The following step is still due when it would have been.
@@ -150,7 +156,7 @@ def _review(uow: UnitOfWork, pending: PendingNotification) -> None:
     return uow.batch.put(PENDING, id_key(pending.about.id), pending)
 
 
-def _unmet(uow: UnitOfWork, notification: Notification, condition: str, user: User) -> Why | None:
+def _unmet(uow: UnitOfWork, notification: Notification, condition: str, user: User) -> Skip | None:
     """Why a step's `if` stops it."""
     pending = notification.pending
     variables = groups.variables(uow, pending) if pending.group else notification.request.variables
@@ -158,9 +164,9 @@ def _unmet(uow: UnitOfWork, notification: Notification, condition: str, user: Us
     context = branding.context_for_user(uow.controls, pending.about, template, user)
     try:
         is_met = variables is not None and template.holds(condition, variables, context)
-    except RenderError:
-        return "render_failed"
-    return None if is_met else "condition_not_met"
+    except RenderError as error:
+        return Skip("render_failed", str(error))
+    return None if is_met else Skip("condition_not_met")
 
 
 def _withdraw(uow: UnitOfWork, notification: Notification, steps: Sequence[Step]) -> Wait | None:

@@ -10,7 +10,7 @@ import msgspec
 
 from agents.runtime.layout import Layout
 from schemas.errors import Unavailable
-from schemas.ids import partition_hash
+from schemas.ids import partition_hash, partitions_of
 from schemas.stored import Stored, pack
 from schemas.topics import Topic
 from tables.store import Overlay, Readable, prefix_end
@@ -120,6 +120,16 @@ class Batch:
         raw_key = key.encode()
         partition = partition_hash(raw_key) % self._counts[topic]
         self.outbox[topic, partition].append((raw_key, _to_json(value), headers))
+
+    def send_all(
+        self, topic: Topic, keys: list[str], values: Iterable[object], headers: Iterable[Headers]
+    ) -> None:
+        """The same as `send` on each, for less."""
+        records = zip(map(str.encode, keys), map(_to_json, values), headers, strict=True)
+        for partition, record in zip(
+            partitions_of(keys, self._counts[topic]), records, strict=True
+        ):
+            self.outbox[topic, partition].append(record)
 
     def post(self, topic: Topic, hashed: int, value: Stored) -> None:
         """Write to the partition of an internal topic that a partition hash chooses."""

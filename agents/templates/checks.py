@@ -83,18 +83,16 @@ def _step_faults(compiled: CompiledTemplate) -> Iterator[TemplateFault]:
 def _condition_faults(
     compiled: CompiledTemplate, expression: str, path: str
 ) -> Iterator[TemplateFault]:
+    if "%}" in expression or expression.lstrip().startswith("{{"):
+        yield TemplateFault("must be one expression, with no {{ }} or {% %} around it", path)
+        return
     try:
-        compiled.condition(expression, path)
-        if "%}" in expression:
-            yield TemplateFault("must be one expression, with no tags", path)
-        elif not (
-            parse(f"{{{{ {expression} }}}}").find(nodes.Name) or compiled.holds(expression, {})
-        ):
+        compiled.condition(expression)
+        is_fixed = not parse(f"{{{{ {expression} }}}}").find(nodes.Name)
+        if is_fixed and not compiled.holds(expression, {}):
             yield TemplateFault("can never run: it is always false", path)
-    except TemplateFault as fault:
-        yield fault
-    except RenderError as error:
-        yield TemplateFault(str(error), path)
+    except (TemplateFault, RenderError) as error:
+        yield TemplateFault(str(error).removeprefix("if: "), path)
 
 
 def _locale_faults(compiled: CompiledTemplate) -> Iterator[TemplateFault]:

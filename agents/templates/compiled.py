@@ -15,6 +15,7 @@ from agents.templates.scope import RenderError, Scope
 from agents.templates.sizes import fit
 from agents.templates.variables import Variables
 from schemas.content import ChannelName, Content
+from schemas.preferences import category_name
 from schemas.steps import expand
 from schemas.templates import (
     Section,
@@ -56,7 +57,7 @@ def assemble(texts: Mapping[str, Text], scope: Scope | None) -> Content:
         elif name == "title":
             content.title = value or None
         elif name == "subject":
-            content.title = _LINE_BREAKS.sub(" ", value)
+            content.title = value if value.isprintable() else _LINE_BREAKS.sub(" ", value)
         elif name == "from":
             content.sender = value or None
         elif name.startswith("data."):
@@ -85,6 +86,7 @@ class CompiledTemplate:
         self.id = template_id
         self.template = template
         self.version = document_version(template)
+        self.category = category_name(template.category)
         self.variables = Variables(template)
         self.steps = expand(template)
         self.channels = list(dict.fromkeys(name for step in self.steps for name in step.channels))
@@ -156,10 +158,10 @@ class CompiledTemplate:
         scope = Scope(variables, self.variables.optional, locales.audience("en", "en"), "UTC")
         return bool(self.condition(condition).render(scope))
 
-    def condition(self, expression: str, path: str = "if") -> Text:
+    def condition(self, expression: str) -> Text:
         if expression not in self._conditions:
             source = _as_source(expression)
-            self._conditions[expression] = compile_text(source, path, "body", self._names, "en")
+            self._conditions[expression] = compile_text(source, "if", "body", self._names, "en")
         return self._conditions[expression]
 
     def sources_for(self, channel: Channel, section: Section) -> dict[str, str]:

@@ -19,9 +19,9 @@ def excess(channel: Channel, content: Content) -> str | None:
 
 def fit(channel: Channel, content: Content) -> Content:
     """Cut a body that is too long, if the channel allows that. Otherwise raise `RenderError`."""
-    problem = excess(channel, content)
-    if not problem:
+    if channel.size(content) <= channel.max_size:
         return content
+    problem = excess(channel, content)
     if not channel.may_shorten:
         raise RenderError(problem)
 

@@ -64,7 +64,7 @@ def url_for(uow: UnitOfWork, delivery: Delivery, locale: str | None = None) -> s
         address = fingerprint(delivery.address) if delivery.direct else None
         link = Link(user_id, "marketing", address, category if declared else None, brand)
     # Where the user's id says it all, the link is kept short: an SMS is paid for by its length.
-    if not link or link == _plain_link(about.user_id):
+    if not link or (not link.own_category and link == _plain_link(about.user_id)):
         token = tokens.issue(secret, "unsubscribe", about.user_id)
     else:
         token = tokens.issue(secret, "unsubscribe-from", msgspec.json.encode(link).decode())

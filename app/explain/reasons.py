@@ -58,7 +58,7 @@ MEANINGS: dict[Why, Meaning] = {
     "legal_hours": Meaning(
         "It is waiting for the hours in which marketing texts are allowed where the user is."
     ),
-    "digest": Meaning("It is being held, to go out in one summary with others of its category."),
+    "digest": Meaning("It is being held, to go out in one summary with others like it."),
     "next_step": Meaning(
         "It is waiting for its next step.", "`DELETE /v1/notifications/ID` cancels those left."
     ),
@@ -158,7 +158,7 @@ MEANINGS: dict[Why, Meaning] = {
         "Send it again once they have a new one.",
     ),
     "digested": Meaning("It was folded into a summary, which is a notification of its own."),
-    "already_read": Meaning("The user read it in their inbox before the alert could go out."),
+    "already_read": Meaning("The user read it in their inbox before this could go out."),
     "already_sent": Meaning("This step was not needed, since an earlier one was sent."),
     "already_delivered": Meaning("This step was not needed, since an earlier one was delivered."),
     "condition_not_met": Meaning("This step was skipped, since its `if` was false."),

@@ -7,9 +7,12 @@ from hypothesis import strategies as st
 
 from agents.providers.base import RetryLater, Undeliverable
 from agents.templates import compile_template
+from app.explain.stories import story_of
+from app.explain.text import story_text
 from app.templates.files import load_directory
 from schemas.errors import Invalid
 from schemas.ids import hash_in_id, id_key
+from schemas.status import StatusEvent
 from schemas.templates import TemplateFault, document_json, parse_template
 from tables.notifications import PENDING
 from tests.support.scenes import Scene, bodies, template
@@ -41,6 +44,19 @@ def test_the_timeline_shows_a_step_that_waits_and_one_that_is_skipped():
     assert (None, "next_step", "step 2") in timeline(world, sent)
     assert ("email", "already_read", "step 2") in timeline(world, sent)
     assert (world.status(sent).status, world.unfinished()) == ("read", [])
+
+
+def test_explain_tells_each_step():
+    world = scene(UNREAD)
+    sent = world.send("flow")
+
+    def told():
+        events = msgspec.convert(world.statuses(notificationId=sent), list[StatusEvent])
+        return " ".join(story_text(story_of(events)).split())
+
+    assert "waiting for its next step" in told() and "until 2027-01-13 12:10:00 UTC" in told()
+    world.mark_inbox("ana", "read", sent)
+    assert "read it in their inbox" in told() and "step 2" in told()
 
 
 def test_cancelling_stops_the_steps_that_remain():
@@ -120,6 +136,31 @@ def test_a_request_s_ttl_ends_the_steps():
     world.advance("1h")
     assert world.steps(sent)[-1] == ("expired", "ttl_passed")
     assert (world.email.calls, world.unfinished()) == ([], [])
+
+
+def test_if_reads_the_variables_and_the_user_as_they_are_then():
+    condition = "text == 'urgent' and user.plan == 'pro'"
+    world = scene(
+        f'{{channels = ["inbox"]}}, {{channels = ["sms"], after = "1m", if = "{condition}"}}'
+    )
+    before = world.send("flow", text="urgent")
+    world.advance("1m")
+    for text in ("urgent", "calm"):
+        world.send("flow", text=text)
+    world.update("ana", data={"plan": "pro"})
+    world.advance("1m")
+    assert bodies(world.sms) == ["sms urgent"]
+    assert timeline(world, before)[-1] == ("sms", "condition_not_met", "step 2")
+
+
+def test_an_if_that_cannot_be_worked_out_fails_its_step_and_says_why():
+    world = scene('{channels = ["sms"], if = "text > 1"}, {channels = ["email"]}')
+    ((channel, reason, detail), *_) = timeline(world, world.send("flow"))
+    assert (channel, reason, detail[:12]) == ("sms", "render_failed", "step 1, if: ")
+    assert (len(world.email.accepted), [each["channel"] for each in world.letters()]) == (
+        1,
+        ["sms"],
+    )
 
 
 def test_a_request_s_channels_choose_among_the_steps():
@@ -217,6 +258,8 @@ def test_any_steps_end_and_send_nothing_twice(later, replies):
     ("second", "options", "fault"),
     [
         ('channels = ["sms"], after = "10m"', {"ttl": "5m"}, "steps.2.after: can never run"),
+        ('channels = ["sms"], digest = "1h"', {"ttl": "1h"}, "steps.2.digest: can never run"),
+        ('channels = ["sms"], if = "{{ text }}"', {}, "steps.2.if: must be one expression"),
         ('channels = ["sms"], if = "1 > 2"', {}, "steps.2.if: can never run"),
         ('channels = ["sms"], if = "txet"', {}, "steps.2.if: txet is not a declared"),
         ('channels = ["sms"], if = "text %}{% else"', {}, "steps.2.if: must be one expression"),
