@@ -207,6 +207,7 @@ def test_an_open_window_closes_with_the_right_count(resumed):
 
 
 def test_what_was_waiting_is_sent(recording, resumed):
+    resumed.order("resume", "campaign", "held")
     resumed.order("resume", "template", "offer")
     resumed.advance("2h")
 

@@ -56,7 +56,7 @@ def layout(kind):
 
 def _filled(kind, numbers):
     match kind:
-        case inspect.StructType():
+        case inspect.StructType() | inspect.NamedTupleType():
             return kind.cls(*(_filled(field.type, numbers) for field in kind.fields))
         case inspect.UnionType():
             return _filled(kind.types[0], numbers)
