@@ -75,8 +75,7 @@ def _keyword(text: str, by_fold: dict[str, str]) -> str:
     return by_fold[fold(text)]
 
 
-def _composed(text: str) -> str:
-    return unicodedata.normalize("NFC", text)
+_composed = partial(unicodedata.normalize, "NFC")
 
 
 def _id_from_text(text: str) -> str:
@@ -99,7 +98,7 @@ def _id_from_text(text: str) -> str:
 
 def _id_from_json(value: Any) -> Any:
     if type(value) is str:
-        return _composed(value.strip())
+        return value.strip() if value.isascii() else _composed(value.strip())
     if type(value) is float and value.is_integer():
         if value >= _FIRST_ROUNDED_ID:
             raise _reformatted(str(value))

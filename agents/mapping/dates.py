@@ -12,6 +12,7 @@ from schemas.times import DIGIT_DATE, parse_iso
 _EXAMPLE = "2024-03-14T09:30:00Z"
 _MAX_CHARS = 100
 _NUMBER = re.compile(r"[0-9]{1,20}(\.[0-9]+)?")
+_RFC_3339 = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d{1,9})?(?:Z|[+-]\d\d:\d\d)", re.ASCII)
 # A spreadsheet keeps a date as days since 1900. These are the years 2009 to 2036.
 _SPREADSHEET_DAYS = range(40_000, 50_000)
 _YEAR_FIRST = re.compile(r"\d{4}")
@@ -36,6 +37,8 @@ class TimeReader:
         if number := _NUMBER.fullmatch(text):
             return self._epoch(float(text) if number[1] else int(text), text)
         try:
+            if _RFC_3339.fullmatch(text):  # As nearly all are, and a third of the cost.
+                return datetime.fromisoformat(text).astimezone(UTC)
             at = _parse(text, self._day_first)
             return at.astimezone(UTC) if at.tzinfo else at.replace(tzinfo=NO_ZONE)
         except ValueError, ArithmeticError:

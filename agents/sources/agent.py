@@ -8,6 +8,7 @@ import asyncio
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from itertools import accumulate
 from typing import Any
@@ -28,7 +29,7 @@ from agents.status.metrics import Metrics
 from schemas.errors import BelfryError, Invalid, Unavailable
 from schemas.settings import Settings
 from schemas.times import MINUTE_MS
-from schemas.topics import Topic
+from schemas.topics import ENGAGEMENT_EVENTS, Topic
 from tables.store import Record
 
 _RETRY_S = 1.0
@@ -170,9 +171,11 @@ def sources_of(
     """One agent for each topic that the settings name. `agents` are all the others."""
     if not settings.sources:
         return []
-    requests = Requests(controls)
+    targets = {agent.source: agent for agent in agents if agent.repartition_topic}
+    requests, events = Requests(controls), targets[ENGAGEMENT_EVENTS].decode_all
     kinds: dict[str, MessageKind[Any]] = {
-        "engagement": engagement_kind(settings),
+        # Its message is only asked for its key, so it need not be copied into a plain one.
+        "engagement": replace(engagement_kind(settings), decode=lambda raw: events([raw])[0]),
         "notifications": requests.kind(),
         "users": user_kind(),
     }
@@ -190,7 +193,6 @@ def sources_of(
                     "so it needs the same format and start"
                 )
         by_topic[source.topic].append(Mapper(name, source, kinds[source.into]))
-    targets = {agent.source: agent for agent in agents if agent.repartition_topic}
     sources = []
     for mappers in by_topic.values():
         needs_registry = mappers[0].settings.format == "registry"

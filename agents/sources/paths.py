@@ -44,16 +44,17 @@ def finder_for(path: str, topic: str) -> Finder:
     keys = path.split(".")
 
     def find(row: Row) -> Any:
-        value: Any = row.body
-        try:
-            for key in keys:
-                value = value[key]
-        except KeyError, TypeError:
-            if (value := row.body.get(path, follow(row.body, keys))) is None:
-                return follow(row.envelope, keys)
-        return value
+        value = row.body.get(path, follow(row.body, keys))
+        return follow(row.envelope, keys) if value is None and root not in row.body else value
 
-    return find
+    def find_in_object(row: Row) -> Any:
+        """The same, and quicker for the usual path."""
+        try:
+            return row.body[root][rest]
+        except KeyError, TypeError:
+            return find(row)
+
+    return find_in_object if len(keys) == 2 else find
 
 
 def follow(value: Any, keys: list[str]) -> Any:
