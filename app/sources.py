@@ -6,7 +6,8 @@ from contextlib import aclosing
 from typing import NamedTuple
 
 from agents.runtime.kafka.cluster import Cluster, TopicPartition, extent
-from agents.sources.agent import Source, schema_ids_of
+from agents.sources.agent import Source
+from agents.sources.formats import schema_ids_of
 from agents.sources.mapper import Mapper
 from agents.sources.translator import Translator
 from app.topics import idle_topology

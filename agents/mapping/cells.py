@@ -31,17 +31,22 @@ _YES_NO = {"yes": "true", "no": "false"}
 _SCALARS = {bool: "true or false", int: "a whole number", float: "a number"}
 
 
+def as_it_is(value: Any) -> Any:
+    return value
+
+
 class Readers(NamedTuple):
     """One field's converters: for a CSV cell, which is always text, and for a JSON value."""
 
     from_text: Callable[[str], Any]
-    from_json: Callable[[Any], Any] = lambda value: value
+    from_json: Callable[[Any], Any] = as_it_is
 
 
 def readers_for(kind: inspect.Type, keywords: Collection[str], day_first: bool | None) -> Readers:
     if keywords:
         by_fold = {fold(word): word for word in keywords}
-        return _for_any_text(lambda text: text if text in keywords else _keyword(text, by_fold))
+        read, from_json = _for_any_text(lambda t: t if t in keywords else _keyword(t, by_fold))
+        return Readers(read, lambda v: v if type(v) is str and v in keywords else from_json(v))
     match kind:
         case inspect.LiteralType():
             return readers_for(kind, [str(value) for value in kind.values], day_first)

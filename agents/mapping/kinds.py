@@ -55,6 +55,8 @@ class MessageKind[T: msgspec.Struct]:
     """Given the columns that fill no field, what `complete` had no use for either."""
     salvage: Callable[[Invalid, Document], Invalid] = lambda error, document: error
     """Gives a bad row's error a `remainder`, if part of the row must be published all the same."""
+    decode_all: Callable[[list[bytes]], list[T]] | None = None
+    """If many can be checked faster together, and all have one topic."""
 
     def fields(self, day_first: bool | None) -> Fields:
         required = dict.fromkeys(self.defaults, False) | dict.fromkeys(self.alternatives, True)
@@ -63,9 +65,11 @@ class MessageKind[T: msgspec.Struct]:
 
 def engagement_kind(settings: Settings) -> MessageKind[Engagement]:
     event_types = settings.aggregation.event_types
+    decoder = EngagementDecoder(event_types)
     return MessageKind(
         struct=Engagement,
-        decode=EngagementDecoder(event_types).decode,
+        decode=decoder.decode,
+        decode_all=decoder.decode_all,
         topic=lambda event: ENGAGEMENT_EVENTS,
         key=record_key,
         keywords={"event_type": frozenset(event_types)},

@@ -1,10 +1,15 @@
 """A row of either format, and how it becomes a document."""
 
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import compress, repeat
+from operator import setitem
 from typing import Any, Literal, NamedTuple
 
+from agents.mapping.cells import as_it_is
 from agents.mapping.fields import Field
 from agents.mapping.names import fold, listed, shown
 from schemas.errors import Invalid
@@ -61,6 +66,11 @@ class Binding:
             self._spare[key, within] = best[0] if best else None
         return self._spare[key, within]
 
+    @cached_property
+    def _steps(self) -> list[tuple[tuple[str, ...], str, int | None, Callable[[Any], Any]]]:
+        """Plain tuples unpack faster. The key is that of a field at the top level."""
+        return [(path, "" if path[1:] else path[0], at, read) for path, at, read in self.steps]
+
     def document(
         self, values: list[Any], defaults: Mapping[str, Any]
     ) -> tuple[Document, Invalid | None]:
@@ -70,15 +80,29 @@ class Binding:
         """
         document: Document = {**defaults}
         first_error = None
-        for path, column, read in self.steps:
+        for path, key, column, read in self._steps:
             value = "" if column is None else values[column]
             if value is not None:
                 try:
-                    parent = document if len(path) == 1 else _parent(document, path)
-                    parent[path[-1]] = read(value)
+                    if key:
+                        document[key] = value if read is as_it_is else read(value)
+                    else:
+                        parent = _parent(document, path)
+                        parent[path[-1]] = read(value)
                 except Invalid as error:
                     first_error = first_error or error.within(".".join(path))
         return document, first_error
+
+    def fill(self, documents: list[Document], column_at: Callable[[int], list[Any]]) -> None:
+        """Like `document` for many rows, a column at a time. It raises at the first bad cell."""
+        for path, key, column, read in self._steps:
+            own, values = documents, [""] * len(documents) if column is None else column_at(column)
+            if column is not None and not all(values):
+                given = [value is not None and value != "" for value in values]
+                own, values = list(compress(own, given)), list(compress(values, given))
+            parents = own if key else [_parent(document, path) for document in own]
+            results = values if read is as_it_is else map(read, values)
+            deque(map(setitem, parents, repeat(path[-1]), results), maxlen=0)
 
 
 def _parent(document: Document, path: tuple[str, ...]) -> Document:

@@ -8,7 +8,6 @@ import asyncio
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from itertools import accumulate
 from typing import Any
@@ -20,7 +19,7 @@ from agents.runtime.batch import Batch
 from agents.runtime.external import ExternalAgent
 from agents.runtime.faults import Faults
 from agents.runtime.intake import forward, letter_for, post_letter
-from agents.sources.formats import SchemaId, split_frame
+from agents.sources.formats import SchemaId, schema_ids_of
 from agents.sources.mapper import Mapper
 from agents.sources.registry import Registry
 from agents.sources.requests import Requests
@@ -29,7 +28,7 @@ from agents.status.metrics import Metrics
 from schemas.errors import BelfryError, Invalid, Unavailable
 from schemas.settings import Settings
 from schemas.times import MINUTE_MS
-from schemas.topics import ENGAGEMENT_EVENTS, Topic
+from schemas.topics import Topic
 from tables.store import Record
 
 _RETRY_S = 1.0
@@ -80,14 +79,11 @@ class Source(ExternalAgent):
         return bool(self._awaited or self._missing_template())
 
     def count_ready(self, records: Sequence[Record]) -> int:
-        if not self.registry:
-            return len(records)
-        schema_ids = schema_ids_of(records)
-        if not (missing := self.registry.missing(set(schema_ids))):
+        if not (self.registry and (missing := self.registry.missing(schema_ids_of(records)))):
             return len(records)
         self._awaited |= missing
         self._has_request.set()
-        return next(index for index, each in enumerate(schema_ids) if each in missing)
+        return next(index for index, each in enumerate(records) if missing & schema_ids_of([each]))
 
     async def supply(self) -> None:
         while True:
@@ -157,10 +153,6 @@ class Source(ExternalAgent):
         self._faults.report("source_waiting", self.source.name, cause, for_s=_FAULT_S)
 
 
-def schema_ids_of(records: Sequence[Record]) -> list[SchemaId | None]:
-    return [framed and framed[0] for framed in map(split_frame, records)]
-
-
 def sources_of(
     settings: Settings,
     agents: Sequence[Agent[Any]],
@@ -172,10 +164,9 @@ def sources_of(
     if not settings.sources:
         return []
     targets = {agent.source: agent for agent in agents if agent.repartition_topic}
-    requests, events = Requests(controls), targets[ENGAGEMENT_EVENTS].decode_all
+    requests = Requests(controls)
     kinds: dict[str, MessageKind[Any]] = {
-        # Its message is only asked for its key, so it need not be copied into a plain one.
-        "engagement": replace(engagement_kind(settings), decode=lambda raw: events([raw])[0]),
+        "engagement": engagement_kind(settings),
         "notifications": requests.kind(),
         "users": user_kind(),
     }

@@ -33,7 +33,7 @@ def avro_decoder(schema: str, references: Mapping[str, str]) -> Decode:
         parsed = fastavro.parse_schema(json.loads(schema), named)
     except Exception as error:  # noqa: BLE001 - it raises all kinds.
         raise Invalid(f"is not valid Avro ({type(error).__name__})") from None
-    if _has_endless_array(list(named.values()), named):
+    if _has_endless_array([parsed, *named.values()], named):
         raise Invalid("has an array of items that take no bytes, so a record could be endless")
     read = fastavro.schemaless_reader
 

@@ -1,14 +1,14 @@
 """Takes a record's value out of its serialization and its envelope."""
 
 from base64 import b64decode
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 from uuid import UUID
 
 import msgspec
 
 from agents.mapping.rows import Document
-from schemas.errors import Invalid
+from schemas.errors import Invalid, Malformed
 from schemas.sources import Format
 from schemas.traces import header_value
 from schemas.wire import parse_json
@@ -41,8 +41,10 @@ def reader_for(name: Format, decoders: Mapping[SchemaId, Decode]) -> Callable[[R
     def read_registry(record: Record, partition: int) -> Row:
         if not (framed := split_frame(record)):
             raise Invalid("does not start with a schema registry's magic byte and schema id")
-        schema_id, payload = framed
-        return _unwrapped(record, partition, _an_object(decoders[schema_id](payload)))
+        body = decoders[framed[0]](framed[1])
+        if type(body) is dict and "op" not in body and "__deleted" not in body:
+            return Row(record, partition, body)
+        return _unwrapped(record, partition, _an_object(body))
 
     formats = {
         "json": _read_json,
@@ -73,6 +75,13 @@ def split_frame(record: Record) -> tuple[SchemaId, bytes] | None:
     if len(framed) < 5 or framed[0]:
         return None
     return int.from_bytes(framed[1:5]), framed[5:]
+
+
+def schema_ids_of(records: Sequence[Record]) -> set[SchemaId]:
+    """Records that start alike and have no headers share a schema, so few need to be looked at."""
+    unlike = {(r.value or b"")[:5]: r for r in records if not r.headers}
+    frames = map(split_frame, [*unlike.values(), *(r for r in records if r.headers)])
+    return {framed[0] for framed in frames if framed}
 
 
 def _read_json(record: Record, partition: int) -> Row:
@@ -127,6 +136,9 @@ def _object_in(raw: bytes, field: str = "") -> Document:
     try:
         return _parse(raw)
     except ValueError, RecursionError:
+        if raw.startswith(b"\0"):
+            hint = 'it starts like a schema registry\'s record, which needs format = "registry"'
+            raise Malformed(f"not JSON: {hint}", field) from None
         try:
             return _an_object(parse_json(raw))
         except Invalid as error:

@@ -1,8 +1,9 @@
 """One source's mapping: decides whether a record counts, and which message it becomes."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import msgspec
@@ -111,6 +112,25 @@ class Mapper:
             error = self._explained(invalid)
         raise kind.salvage(error, document)
 
+    def plain_messages(self, rows: list[Row]) -> list[bytes] | None:
+        """What `message` gives for each, but not yet checked, in two thirds of the time.
+
+        None if any needs more than its fields mapped. Raises `Invalid` for the first bad value.
+        """
+        if self._where or self.kind.complete or any(row.change != "create" for row in rows):
+            return None
+        documents = [{**self.kind.defaults} for _ in rows]
+        by_keys = defaultdict[tuple[str, ...], list[int]](list)
+        for index, row in enumerate(rows):
+            by_keys[tuple(row.body)].append(index)
+        for keys, indexes in by_keys.items():
+            binding, finders = self._plan(keys, False)
+            if binding.clash:
+                return None
+            own = [rows[index] for index in indexes]
+            binding.fill([documents[i] for i in indexes], partial(_column, own, keys, finders))
+        return list(map(_encode, documents))
+
     def _takes(self, row: Row) -> bool:
         match row.change:
             case "delete" if self._on_delete is None:
@@ -167,6 +187,14 @@ class Mapper:
             if error.field in _STAND_INS:
                 problem += f", perhaps as {_STAND_INS[error.field]}"
         return type(error)(problem, error.field)
+
+
+def _column(rows: list[Row], keys: tuple[str, ...], finders: list[Finder], at: int) -> list[Any]:
+    if at < len(keys):
+        key = keys[at]
+        return [row.body[key] for row in rows]
+    find = finders[at - len(keys)]
+    return [find(row) for row in rows]
 
 
 def _clear_nulls(document: Document, binding: Binding) -> None:

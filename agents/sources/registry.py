@@ -8,7 +8,6 @@ import ssl
 from base64 import b64encode
 from collections.abc import Collection
 from functools import partial
-from importlib.util import find_spec
 from itertools import batched
 from time import monotonic
 from typing import Any, NoReturn
@@ -49,8 +48,12 @@ class Registry:
     def __init__(self, settings: RegistrySettings) -> None:
         if not settings.url:
             raise BelfryError('Setting schema_registry.url: is required for format = "registry"')
-        if not find_spec("fastavro"):
-            raise BelfryError("A schema registry needs an extra: pip install 'belfry[registry]'")
+        try:
+            from agents.sources.decoders import avro_decoder, protobuf_decoder
+        except ImportError:
+            advice = "pip install 'belfry[registry]'"
+            raise BelfryError(f"A source that uses a schema registry needs: {advice}") from None
+        self._avro, self._protobuf = avro_decoder, protobuf_decoder
         self.decoders: dict[SchemaId, Decode] = {}
         """The decoder of a schema that does not exist, or cannot be used, raises `Invalid`."""
         self._unusable_until: dict[SchemaId, float] = {}
@@ -62,13 +65,13 @@ class Registry:
         except OSError as error:
             raise BelfryError(f"Setting schema_registry.ca_file: {error.strerror}") from None
 
-    def missing(self, schema_ids: Collection[SchemaId | None]) -> set[SchemaId]:
+    def missing(self, schema_ids: Collection[SchemaId]) -> set[SchemaId]:
         now = monotonic()
         while (first := next(iter(self._unusable_until.items()), None)) and first[1] < now:
             del self._unusable_until[first[0]], self.decoders[first[0]]
-        return {each for each in schema_ids if each is not None and each not in self.decoders}
+        return {each for each in schema_ids if each not in self.decoders}
 
-    async def load(self, schema_ids: Collection[SchemaId | None]) -> None:
+    async def load(self, schema_ids: Collection[SchemaId]) -> None:
         """Raises `Unavailable` unless the registry has given a verdict on each."""
         async with aiohttp.ClientSession(headers=self._headers, timeout=_TIMEOUT) as session:
             for is_last in (False, True):
@@ -90,8 +93,6 @@ class Registry:
                 self._unusable_until[key] = monotonic() + _REMEMBER_UNUSABLE_S
 
     async def _decoder(self, session: aiohttp.ClientSession, key: SchemaId) -> Decode:
-        from agents.sources import decoders  # It needs the extra.
-
         path = f"/schemas/{'ids' if isinstance(key, int) else 'guids'}/{key}?"
         schema = await self._get(session, path)
         if schema.schema_type == "JSON":
@@ -101,7 +102,7 @@ class Registry:
             schema = await self._get(session, path + query)
         referenced: dict[str, str] = {}
         await self._add_references(session, schema, query, referenced, set())
-        compile_schema = decoders.protobuf_decoder if query else decoders.avro_decoder
+        compile_schema = self._protobuf if query else self._avro
         return compile_schema(schema.schema, referenced)
 
     async def _add_references(

@@ -76,7 +76,7 @@ def test_counts_are_exact_through_kill_9_in_each_format_as_its_schema_evolves(de
     assert len(placed.to_end()) == 12_000
 
 
-def test_a_topic_may_come_late_grow_and_be_made_again_with_no_other_work_dropped(deploy):
+def test_a_topic_may_come_late_grow_be_made_again_and_outlast_a_repartition(deploy):
     site = deploy(delivery={"enabled": False}, aggregation={"window": "400ms"})
     add_source(site, "likes", LIKES)
     worker, crowd, name = site.worker(), Crowd(2, groups=20), site.topic("likes")
@@ -97,6 +97,13 @@ def test_a_topic_may_come_late_grow_and_be_made_again_with_no_other_work_dropped
     judge(crowd, outputs)
     assert worker.log.count("changes to restore") == 1
     assert worker.metric("belfry_source_records_total", source="likes", outcome="mapped") == 900
+
+    worker.stop()
+    produce(site, "likes", likes(crowd, 100))
+    assert worker.run("repartition", "--to", 3, "--yes").returncode == 0
+    worker.start()
+    judge(crowd, outputs)
+    assert worker.metric("belfry_source_records_total", outcome="mapped") == 100
 
 
 def test_while_opt_outs_wait_for_the_registry_so_does_marketing_and_no_code(

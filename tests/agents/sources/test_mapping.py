@@ -1,12 +1,15 @@
 import json
+from contextlib import suppress
+from copy import deepcopy
 from itertools import count
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from agents.sources.formats import Row
 from schemas import topics
-from schemas.errors import BelfryError
+from schemas.errors import BelfryError, Invalid
 from tables.store import PlainRecord
 from tests.support.scenes import EMAIL, Scene, bodies, template
 
@@ -60,14 +63,14 @@ def test_a_bad_record_is_a_dead_letter_that_names_its_field_and_its_neighbours_g
 
     assert final_count(scene) == 2
     assert reasons(scene) == [
+        "not JSON (Input data was truncated)",
+        "is not an object",
         "actor_id: is required (from by.id)",
         "actor_id: expected `str`, got `array` (from by.id)",
         "action: 'shrug' is not one of add, delete_entity, remove",
-        "not JSON (Input data was truncated)",
-        "is not an object",
     ]
     assert {(each["source"], each["topic"]) for each in scene.letters()} == {("likes", "up")}
-    assert scene.letters()[0]["payload"] == '{"post": "p"}'
+    assert scene.letters()[2]["payload"] == '{"post": "p"}'
     counted = scene.agents.metrics.source_records
     assert [counted["likes", each] for each in ("mapped", "skipped", "dead_letter")] == [2, 1, 5]
 
@@ -76,6 +79,22 @@ def test_a_message_for_every_partition_reaches_them_all():
     scene = Scene(LIKES)
     feed(scene, like("ben"), like("ben", action="delete_entity"))
     assert len(scene.stored(scene.agents.aggregate.stored.deletions.name)) == 3
+
+
+def test_an_event_or_a_request_may_be_for_an_audience():
+    likes = LIKES.replace('target_user_id = "ana"', 'target_audience = "everyone"')
+    orders = ORDERS.replace('userId = "buyer.id"', 'audience = "to_whom"')
+    scene = Scene(likes + orders)
+    scene.crowd(4)
+    feed(scene, like("ben", order=1, kind="offer", to_whom="everyone"))
+    scene.advance("5s")
+    assert (len(scene.email.accepted), len(scene.inbox("user3")["items"])) == (5, 1)
+
+
+def test_a_key_is_kept_from_its_field_by_setting_that_to_nothing():
+    scene = Scene(LIKES.replace("set = {", 'set = { action = "",'))
+    feed(scene, like("ben", action="clicked"))
+    assert (final_count(scene), reasons(scene)) == (1, [])
 
 
 def test_debeziums_deletes_are_unlikes_and_its_snapshots_notify_nobody():
@@ -214,5 +233,35 @@ def test_no_record_makes_a_source_fail(name):
         feed(scene, value)
         assert "agent_failed" not in {letter["code"] for letter in scene.letters()}
         assert not scene.faults.active()
+
+    holds()
+
+
+_CELLS = st.sampled_from([None, "", 0, 7, 7.0, " e\u0301 ", "Remove", {"a": 1}, []])
+
+
+def test_mapping_a_column_at_a_time_gives_the_same_as_a_record_at_a_time():
+    (mapper,) = (
+        Scene(LIKES.replace("map = {", 'map = { data.by = "by.id",')).agents.sources[0].mappers
+    )
+    optional = dict.fromkeys(["Actor Name", "action", "data", "other"], _CELLS)
+    valid = st.sampled_from([7, "ben", " e\u0301 "])
+    body = st.fixed_dictionaries(
+        {"by": st.fixed_dictionaries({"id": valid}), "post": valid}, optional=optional
+    )
+
+    def outcome(step):
+        with suppress(Invalid):
+            return step()
+
+    @given(st.lists(body, min_size=1, max_size=3))
+    def holds(bodies):
+        def rows():
+            return [Row(PlainRecord(n, 1, None, b""), 0, deepcopy(b)) for n, b in enumerate(bodies)]
+
+        def together():
+            return mapper.kind.decode_all(raws := mapper.plain_messages(rows())) and raws
+
+        assert outcome(together) == outcome(lambda: [mapper.message(row)[1] for row in rows()])
 
     holds()
