@@ -19,6 +19,7 @@ SCHEDULED = {
     "scheduleAt": "2027-01-13T13:00:00Z",
     "caller": "shop",
     "traceId": "trace-1",
+    "traceparent": f"00-{'a1' * 16}-{'b2' * 8}-01",
     "ttlSeconds": 600,
 }
 
