@@ -131,7 +131,8 @@ def flows_of(metrics: Metrics, since: int = 0) -> list[Flow]:
     for slot, statuses in metrics.statuses.recent(since).items():
         for fields, count in statuses.items():
             kind = Kind._make(fields)
-            if outcome := _OUTCOMES.get(kind.status):
+            # A request to an audience is `sent` too, once its members have theirs.
+            if kind.reason != "fanned_out" and (outcome := _OUTCOMES.get(kind.status)):
                 series = flow(kind.channel, kind.provider).outcomes.setdefault(outcome, {})
                 series[slot] = series.get(slot, 0) + count
     for slot, buckets in metrics.latency.recent(since).items():

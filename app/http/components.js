@@ -110,6 +110,7 @@
       tbody th:first-child { flex-basis: 100%; padding: 0; font-weight: 600; }
       td { padding: 0; }
       label span { display: inline; }
+      select { order: 1; }
     }
   `);
 
@@ -628,12 +629,13 @@
       const everything = this.label("everything");
       const rows = categories.map(({ id, label, required, digest, channels: own }) => {
         const change = (choice) => ({ categories: { [id]: choice } });
+        const canDigest = !required && Object.keys(own).some((name) => name !== "inbox");
         const options = [...new Set(["default", "off", "daily", "weekly", digest ?? "default"])]
           .map((value) => make("option", { value, selected: value === (digest ?? "default") }, this.label(value)));
         const onchange = ({ target }) => this.#save(change({ digest: target.value === "default" ? null : target.value }));
         return row([make("bdi", {}, label), required && make("small", {}, this.label("required"))], [
           ...names.map((name) => name in own && box(id, label, name, own[name], required || !channels[name], change)),
-          !required && control(make("select", { id: `digest/${id}`, onchange }, ...options), label, "digest"),
+          canDigest && control(make("select", { id: `digest/${id}`, onchange }, ...options), label, "digest"),
         ]);
       });
       return [

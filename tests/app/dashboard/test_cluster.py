@@ -352,6 +352,7 @@ def test_a_campaign_shows_its_steps_and_totals_and_can_be_cancelled(admin, clust
     expect(admin.locator("main")).to_contain_text("readers")
     admin.get_by_role("link", name="news", exact=True).click()
     expect(admin.locator("#steps li")).to_contain_text(["Delivered", "after 1h, unless read"])
+    assert not serious_faults(admin)
 
 
 def test_a_provider_that_is_down_comes_first_and_its_messages_can_be_stopped(admin, cluster):
