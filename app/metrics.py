@@ -87,7 +87,7 @@ def _work(metrics: Metrics) -> Iterator[Metric]:
     yield _counter(
         "source_records",
         "Records that a source has mapped, skipped or made a dead letter of.",
-        dict(metrics.source_records.items()),
+        dict(metrics.source_records.total.items()),
         "source",
         "outcome",
     )

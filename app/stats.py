@@ -54,7 +54,10 @@ class Stats(Struct, rename="camel"):
     queues: list[Queue]
     providers: list[ProviderState]
     traffic: dict[str, Series]
-    """Engagement `events`, aggregated `outputs`, `alerts` and `silent` updates."""
+    """Engagement `events`, aggregated `outputs`, `alerts` and `silent` updates.
+
+    Each source's records are under `source:NAME:OUTCOME`.
+    """
     flows: list[Flow]
     hot: dict[str, int]
     """About how many events the busiest aggregation keys had in the last minute or two."""
@@ -118,6 +121,9 @@ def traffic_of(metrics: Metrics, since: int = 0) -> dict[str, Series]:
     for slot, counts in metrics.traffic.recent(since).items():
         for name, count in counts.items():
             traffic[name][slot] = count
+    for slot, records in metrics.source_records.recent(since).items():
+        for (source, outcome), count in records.items():
+            traffic[f"source:{source}:{outcome}"][slot] = count
     return dict(traffic)
 
 

@@ -35,6 +35,7 @@ async def show_dashboard(visit: Visit) -> web.Response:
         view=view,
         problems=problems(cluster, view, switches, shelf, now_ms()),
         shelf=shelf,
+        sources=services.settings.sources,
         slowest_s=LATENCY_BOUNDS_S[-1],
         meanings=MEANINGS,
     )

@@ -89,6 +89,10 @@ class Overview:
         events, outputs = self.measures["events"].total, self.measures["outputs"].total
         return max(0, 1 - outputs / events) if events else None
 
+    def source_records(self, source: str, outcome: str) -> int:
+        measure = self.measures.get(f"source:{source}:{outcome}")
+        return measure.total if measure else 0
+
     def has_any(self, names: Iterable[str]) -> bool:
         return any(self.measures[name].total for name in names)
 
@@ -104,7 +108,7 @@ def overview(cluster: Cluster, now_ms: int) -> Overview:
     slots = _charted((series for group in groups for series in group.values()), now_ms // SLOT_MS)
     measures = {
         name: _measure((run.traffic.get(name, {}) for run in runs), slots)
-        for name in ("events", "outputs", "alerts", "silent")
+        for name in {"events", "outputs", "alerts", "silent"}.union(*(run.traffic for run in runs))
     }
     by_path = _grouped(flows, lambda flow: (flow.channel, flow.provider))
     queues = _grouped((q for worker in workers for q in worker.queues), lambda q: q.topic)

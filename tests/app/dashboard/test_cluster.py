@@ -404,8 +404,10 @@ def test_totals_stand_when_a_worker_dies_and_then_kafka_is_named_when_it_stops(p
     expect(page.locator(".empty")).to_contain_text("Kafka is not answering")
 
 
-def test_aggregation_alone_has_a_dashboard_too(browser, deploy):
+def test_aggregation_alone_has_a_dashboard_too_which_shows_its_source(browser, deploy):
     site = deploy(delivery={"enabled": False}, kafka={"partitions": 1})
+    site.create_topic("theirs", 1)
+    site.settings["sources"] = {"likes": {"topic": site.topic("theirs"), "into": "engagement"}}
     api = site.worker().api
     with open_page(browser, api.url) as page:
         page.goto("/")
@@ -415,7 +417,9 @@ def test_aggregation_alone_has_a_dashboard_too(browser, deploy):
         expect(page.get_by_role("navigation").get_by_role("link")).to_have_text(
             ["Overview", "Dead letters"]
         )
-        api.post("/v1/events/engagement", [like(MARKUP, actor) for actor in "abcd"])
+        site.produce("theirs", [*(like(MARKUP, actor) for actor in "abcd"), b"{"])
+        expect(page.locator("#sources td.n")).to_have_text(["4", "0", "1", "0"])
+        assert not serious_faults(page)
         expect(tile(page, "Reduction")).to_have_text("75.0%")
         expect(page.locator("td", has_text=f"post_of_{MARKUP}")).to_be_visible()
         assert not page.faults
