@@ -64,7 +64,7 @@ class Metrics:
         self.latency = Counts[tuple[Path, int]](clock)
         """From submission to the provider's acceptance, by the index of the first bound it met."""
         self.latency_total_s = defaultdict[Path, float](float)
-        self.source_records = Counter[tuple[str, str]]()
+        self.source_records = Counts[tuple[str, str]](clock)
         """By source and outcome."""
         self._hot: dict[int, Counter[str]] = {}
         self._log = StatusLog(clock)

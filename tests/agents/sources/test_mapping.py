@@ -71,7 +71,7 @@ def test_a_bad_record_is_a_dead_letter_that_names_its_field_and_its_neighbours_g
     ]
     assert {(each["source"], each["topic"]) for each in scene.letters()} == {("likes", "up")}
     assert scene.letters()[2]["payload"] == '{"post": "p"}'
-    counted = scene.agents.metrics.source_records
+    counted = scene.agents.metrics.source_records.total
     assert [counted["likes", each] for each in ("mapped", "skipped", "dead_letter")] == [2, 1, 5]
 
 
