@@ -25,6 +25,7 @@ from agents.documents import ControlRecord as ControlRecord
 from agents.documents import TemplateUnreadable as TemplateUnreadable
 from agents.runtime.faults import Faults
 from agents.templates import CompiledTemplate, built_in_templates
+from agents.users.consent import CLASSES
 from agents.users.erasure import erasure_marker
 from agents.users.tokens import KeyRing
 from schemas.content import CHANNEL_NAMES
@@ -60,6 +61,7 @@ class Controls:
         """By the hash of each dashboard cookie that was given up, when it would have expired."""
         self.opt_in: dict[str, Category] = {}
         """The categories that are off by default on any channel."""
+        self.unreadable_categories: set[str] = set()
         faults = faults or Faults()
         self.templates = Documents(TEMPLATE, faults, built_in_templates())
         self.layouts = Documents(LAYOUT, faults)
@@ -108,11 +110,21 @@ class Controls:
 
     def _note_default(self, name: str) -> None:
         self.opt_in[name] = Category(default=False)  # One that cannot be read may be opt-in.
+        self.unreadable_categories.add(name)
         with suppress(TemplateUnreadable):
             if (found := self.category(name)) and not all(map(found.is_on, CHANNEL_NAMES)):
                 self.opt_in[name] = found
             else:
                 del self.opt_in[name]
+            self.unreadable_categories.remove(name)
+
+    def cannot_read_category(self, about: NotificationMeta) -> bool:
+        """Whether the default for its category or class is unknown. That is shown as a fault."""
+        with suppress(TemplateUnreadable):
+            self.category(about.category or "")
+            self.category(CLASSES.get(about.priority, ""))
+            return False
+        return True
 
     def missing(self) -> list[tuple[bytes, bytes]]:
         # Workers that start together may each make one, so each has a key of its own.

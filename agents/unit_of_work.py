@@ -88,6 +88,7 @@ class UnitOfWork:
         self._now = as_datetime(batch.now_ms)
         self.events: list[StatusEvent] = []
         self.campaign_counts = CampaignCounts(int)
+        self.campaign_submissions: dict[str, int] = {}
         self.may_have_obstacles = not (
             dependencies.public_url and batch.has(ROWS) and batch.has(INBOXES)
         )
@@ -108,7 +109,7 @@ class UnitOfWork:
         if self._counters:
             batch.put_all(FREQUENCY_COUNTERS, self._counters)
         if self.campaign_counts and not fault[0]:
-            self.campaign_counts.save(batch)
+            self.campaign_counts.save(batch, self.campaign_submissions)
         if self.events:
             keys = [event.user_id or "" for event in self.events]
             headers = [

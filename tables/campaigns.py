@@ -24,6 +24,8 @@ class Totals(Stored):
     updated_ms: int
     counts: dict[str, dict[str, int]]
     """By channel and then status, how many have that status now."""
+    submitted_ms: int = 0
+    """When its latest request was made. A cancel covers only the requests before it."""
 
 
 def total_of(parts: Iterable[Totals]) -> Totals:
@@ -37,6 +39,7 @@ def total_of(parts: Iterable[Totals]) -> Totals:
         min(part.started_ms for part in parts),
         max(part.updated_ms for part in parts),
         {channel: {s: n for s, n in each.items() if n} for channel, each in counts.items()},
+        max(part.submitted_ms for part in parts),
     )
 
 

@@ -99,7 +99,7 @@ class PendingNotification(Stored):
     got_out: bool = False
     """A delivery of its latest step has ended without failing."""
     failed: tuple[tuple[ChannelName, Why], ...] = ()
-    """The channels that could not be queued, and need a dead letter."""
+    """The deliveries that could not be queued, and need a dead letter."""
     group: GroupUpdate | None = None
     status: Status | None = None
     """In a campaign, the one that its totals count it under."""

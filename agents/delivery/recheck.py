@@ -31,16 +31,19 @@ def prepare(
     """
     about, now_ms = delivery.about, uow.now_ms
     user = uow.user(about.user_id) or NOBODY
-    if ending := send_rules.reason_to_stop(
+    ending = send_rules.reason_to_stop(
         delivery,
         user,
         uow.controls.opt_in,
         cancelled_by_caller=bool(mark),
         cancelled_by_operator=uow.controls.cancels(about),
-    ):
+    )
+    if ending and not (ending[1] == "not_opted_in" and uow.controls.cannot_read_category(about)):
         lifecycle.end(uow, delivery, *ending)
     elif now_ms >= delivery.deadline_ms:
         lifecycle.expire(uow, delivery)
+    elif ending:
+        defer_briefly(uow, delivery, "template_unreadable")
     elif uow.controls.pauses(about):
         defer_briefly(uow, delivery, "paused")
     elif (has_turn and delivery.direct) or _follow_address(uow, delivery, user):

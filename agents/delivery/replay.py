@@ -119,6 +119,10 @@ def _route_again(uow: UnitOfWork, pending: PendingNotification) -> None:
             if current and current.template.priority == about.priority:
                 branding.pin(uow.controls, about, current, about.brand)
                 about.template_version = current.version
+    if not pending.step:  # The deliveries that failed are made afresh.
+        for channel, _ in pending.failed if about.campaign_id else ():
+            uow.campaign_counts[about.campaign_id or "", channel, "failed"] -= 1
+        pending.failed = ()
     pending.stage = "route" if about.template_version else "admit"
     pending.due_ms = pending.start_ms = uow.now_ms
     pending.replays, pending.waiting_for = pending.replays + 1, None

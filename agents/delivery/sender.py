@@ -168,6 +168,8 @@ class Sender(DeliveryAgent[Delivery]):
                 uow.fetch_counters(delivery.about.user_id for delivery in deliveries.values())
             for key, delivery in deliveries.items():
                 if key in marks:  # It has fallen back, and the router has said so.
+                    if (campaign_id := delivery.about.campaign_id) and delivery.status:
+                        uow.campaign_counts[campaign_id, delivery.channel, delivery.status] -= 1
                     continue
                 mark = marks.get(key[:_NOTIFICATION_KEY_BYTES])
                 if not (message := recheck.prepare(uow, delivery, mark, has_turn=has_turn)):

@@ -164,6 +164,7 @@ def _check(
         return Refusal("recipient_limit", OverQuota(problem, -(-wait_ms // 1000)))
     if campaign_id := about.campaign_id:
         uow.campaign_counts[campaign_id, WHOLE, ACCEPTED] += not request.audience
+        uow.campaign_submissions[campaign_id] = about.submitted_ms
     if request.attachments:
         attachments.store(uow, pending, request)
     return Notification(pending, request, template)

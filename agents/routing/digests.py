@@ -5,9 +5,10 @@ timer of its own. The first timer to fire at the digest's `due_ms` flushes them 
 """
 
 from collections import defaultdict
+from random import random
 
 from agents.inbox.rows import Inbox
-from agents.routing import digest_rules, groups, policy, step_rules
+from agents.routing import digest_rules, dispatch, groups, hours, policy, step_rules
 from agents.routing.notification import Notification, defer, end, reopen, steps_of
 from agents.templates import RenderError
 from agents.unit_of_work import UnitOfWork
@@ -24,6 +25,12 @@ def join(uow: UnitOfWork, notification: Notification, period: Period, user: User
     to = notification.request.to
     zone = (to and to.timezone) or profiles.zone_of(user) or uow.settings.default_timezone
     due_ms = digest_rules.due_ms(period, uow.now_ms, zone, uow.settings.digest_at)
+    if user.quiet and pending.about.priority == "marketing":
+        # A summary that waited out the quiet hours would show what was read or cancelled in them.
+        own_zone = profiles.zone_of(user) or uow.settings.default_timezone
+        opening = hours.next_opening((hours.outside_quiet_hours(user.quiet, own_zone),), due_ms)
+        if opening and opening.from_ms > due_ms:
+            due_ms = hours.spread(opening.from_ms, due_ms, random())
     stored = _stored(uow, notification).items()
     key, digest = next(
         ((k, each) for k, each in stored if k == own_key or _holds_only(uow, each, own_key)),
@@ -79,7 +86,10 @@ def _release(uow: UnitOfWork, digest: Digest) -> list[Notification]:
             refused = consent.refused_channels(
                 uow.user(about.user_id) or NOBODY, about, uow.controls.opt_in
             )
-            by_key[_key(uow, member), refused].append(member)
+            # Those that must wait get a summary of their own, which waits or is cancelled alone.
+            is_held = uow.controls.pauses(about) or _awaits_category(uow, member)
+            hold = is_held and (about.campaign_id, about.template_id, about.caller, about.category)
+            by_key[_key(uow, member), refused, hold].append(member)
     # Those that were too many to keep came first, so they are counted with the oldest.
     dropped = digest.count - len(digest.members)
     for members in by_key.values():
@@ -96,14 +106,19 @@ def _ending(uow: UnitOfWork, member: Notification) -> policy.End | None:
         return policy.End("cancelled", "cancelled_by_operator")
     if 0 < pending.expires_ms <= uow.now_ms:
         return policy.End("expired", "ttl_passed")
-    if refusal := policy.opt_out(
-        about, member.request, member.template.template, user, uow.controls.opt_in
-    ):
+    template, opt_in = member.template.template, uow.controls.opt_in
+    refusal = policy.opt_out(about, member.request, template, user, opt_in)
+    if refusal and not _awaits_category(uow, member):
         return policy.End("suppressed", *refusal)
     if not pending.group:
         return None
     row = groups.row_to_alert(Inbox(uow, about.user_id), user, pending.group.collapse_key)
     return policy.End(*row) if isinstance(row, tuple) else None
+
+
+def _awaits_category(uow: UnitOfWork, member: Notification) -> bool:
+    about, template = member.pending.about, member.template.template
+    return policy.awaits_category(about, member.request, template, uow.controls)
 
 
 def _summarise(uow: UnitOfWork, members: list[Notification], count: int) -> list[Notification]:
@@ -128,12 +143,11 @@ def _summarise(uow: UnitOfWork, members: list[Notification], count: int) -> list
 
 
 def _renders(uow: UnitOfWork, notification: Notification, variables: dict[str, object]) -> bool:
-    user, default = uow.user(notification.pending.about.user_id), uow.settings.default_locale
+    about = notification.pending.about
+    user = uow.user(about.user_id) or NOBODY
     try:
         for channel in steps_of(notification)[notification.pending.step].channels:
-            notification.template.render(
-                channel, variables, (user and user.locale) or default, "UTC", default
-            )
+            dispatch.render(uow, notification.template, channel, variables, user, about)
     except RenderError:
         return False
     return True

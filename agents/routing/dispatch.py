@@ -39,8 +39,8 @@ _FEW_EVENTS = 32
 class ChannelFailed(Exception):
     """Its deliveries have been reported as failed. The request needs a dead letter."""
 
-    def __init__(self, why: Why) -> None:
-        self.why = why
+    def __init__(self, why: Why, deliveries: int) -> None:
+        self.why, self.deliveries = why, deliveries
 
 
 def to_channel(
@@ -70,7 +70,7 @@ def to_channel(
     routable = list(filter(routes, deliveries)) if channel.needs_provider else deliveries
     if not routable:
         end_all(uow, deliveries, "failed", "no_provider")
-        raise ChannelFailed("no_provider")
+        raise ChannelFailed("no_provider", len(deliveries))
     compiled, variables = notification.template, notification.request.variables
     unsubscribe_url = None
     priority = about.priority
@@ -86,7 +86,7 @@ def to_channel(
         content = compiled.render(channel.name, variables, locale, zone, default_locale, context)
     except RenderError as error:
         end_all(uow, deliveries, "failed", "render_failed", str(error))
-        raise ChannelFailed("render_failed") from None
+        raise ChannelFailed("render_failed", len(deliveries)) from None
 
     if not channel.needs_provider:
         return [] if _to_inbox(uow, deliveries[0], compiled.id, content) else None

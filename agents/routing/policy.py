@@ -4,7 +4,7 @@ Each step goes through all the rules, and again after a wait, since any answer m
 A `chance` is a random number from 0 to 1, as `random` returns.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple, Protocol
 
 from agents.delivery import retry
@@ -49,6 +49,9 @@ class Controls(Protocol):
     def switches(self) -> Mapping[Any, Switch]: ...
     @property
     def opt_in(self) -> Mapping[str, Category]: ...
+    @property
+    def unreadable_categories(self) -> Collection[str]: ...
+    def cannot_read_category(self, about: NotificationMeta) -> bool: ...
     def cancels(self, about: NotificationMeta) -> bool: ...
     def pauses(self, about: NotificationMeta) -> bool: ...
 
@@ -73,8 +76,11 @@ def decide(
     about, digest = pending.about, None
     if step.digest and not (pending.digested or pending.attachments):
         digest = _digest(step.digest, about, request, template, user)
+    is_undecided = controls.unreadable_categories and awaits_category(
+        about, request, template, controls
+    )
     if pending.group:  # Its row is shown whatever they say, and its sender applies the rest.
-        return digest
+        return _recheck(about, "template_unreadable", now_ms, random()) if is_undecided else digest
     if controls.switches and controls.cancels(about):
         return End("cancelled", "cancelled_by_operator")
     if 0 < pending.expires_ms <= now_ms:
@@ -84,8 +90,9 @@ def decide(
     if request.schedule_at and (schedule_ms := epoch_ms(request.schedule_at)) > now_ms:
         return Defer(schedule_ms, "scheduled")
     if controls.switches and controls.pauses(about):
-        waited_ms = now_ms - about.submitted_ms
-        return Defer(now_ms + retry.recheck_ms(about.priority, waited_ms, random()), "paused")
+        return _recheck(about, "paused", now_ms, random())
+    if is_undecided:
+        return _recheck(about, "template_unreadable", now_ms, random())
     if request.audience:
         return None
     opt_in = controls.opt_in
@@ -99,6 +106,21 @@ def decide(
         if opening and opening.from_ms > now_ms:
             return Defer(hours.spread(opening.from_ms, now_ms, random()), "quiet_hours")
     return digest
+
+
+def _recheck(about: NotificationMeta, why: Why, now_ms: int, chance: float) -> Defer:
+    """For an obstacle with no known end."""
+    waited_ms = now_ms - about.submitted_ms
+    return Defer(now_ms + retry.recheck_ms(about.priority, waited_ms, chance), why)
+
+
+def awaits_category(
+    about: NotificationMeta, request: Request, template: Template, controls: Controls
+) -> bool:
+    """Whether its consent may depend on a default that this release cannot read."""
+    return controls.cannot_read_category(about) and not consent.overrides_opt_outs(
+        about, required=template.required, direct=is_direct(request.to)
+    )
 
 
 def _digest(

@@ -113,7 +113,7 @@ def _send(uow: UnitOfWork, notification: Notification, plan: Sequence[Step], use
                 to_channel(uow, notification, user, get_channel(name), has_fallback, uses)
             )
         except dispatch.ChannelFailed as failure:
-            failed.append((name, failure.why))
+            failed += [(name, failure.why)] * failure.deliveries
     if has_others or failed:
         step_rules.note_run(pending, plan[index], outcomes, failed, uow.now_ms)
 

@@ -87,6 +87,8 @@ class Social(DeliveryAgent[Aggregated]):
                 branding.pin(uow.controls, about, template, output.brand or None)
             except TemplateUnreadable as error:
                 raise Invalid(str(error), "brand") from None
+        if uow.controls.unreadable_categories and uow.controls.cannot_read_category(about):
+            raise Invalid("this release cannot read its category", "params.event_type")
         if uow.controls.erased or uow.controls.returned:
             named = filter(None, (*output.actors, output.data_by))
             gone = {erasure_marker(n) for n in named if uow.controls.predates_erasure(n, at_ms)}

@@ -88,11 +88,11 @@ def skip(
 def finish(uow: UnitOfWork, notification: Notification) -> None:
     """No step is left. Its channels that failed before they were queued share one dead letter."""
     pending = notification.pending
+    close(uow, pending)
     if failed := dict(pending.failed):
-        pending.step, pending.failed, pending.awaited, pending.got_out = 0, (), [], False
+        pending.step, pending.awaited, pending.got_out = 0, [], False
         why = next(iter(failed.values()))
         letters.for_request(uow, pending, notification.request, why, list(failed))
-    close(uow, pending)
 
 
 def note_end(uow: UnitOfWork, delivery: Delivery, status: Status, why: Why) -> None:

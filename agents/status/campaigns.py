@@ -1,6 +1,7 @@
 """Keeps campaigns' totals, in the commit that changes their messages' statuses."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 
 from agents.runtime.batch import Batch
 from schemas.ids import key_for
@@ -23,10 +24,12 @@ class CampaignCounts(defaultdict[tuple[str, str, str], int]):
             self[campaign_id, channel, old] -= 1
         return new
 
-    def save(self, batch: Batch) -> None:
+    def save(self, batch: Batch, submissions: Mapping[str, int]) -> None:
+        """`submissions` has, by campaign, when the last request that it admitted was made."""
         changes: dict[bytes, Totals] = {}
         for (campaign_id, channel, status), count in self.items():
-            new = Totals(campaign_id, batch.now_ms, batch.now_ms, {})
+            submitted_ms = submissions.get(campaign_id, 0)
+            new = Totals(campaign_id, batch.now_ms, batch.now_ms, {}, submitted_ms)
             own = changes.setdefault(key_for(campaign_id), new)
             own.counts.setdefault(channel, {})[status] = count
         stored = batch.load(CAMPAIGNS, changes)

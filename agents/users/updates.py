@@ -79,6 +79,8 @@ def apply(
             members.apply_update(uow.batch, user, change, at_ms, arrived_ms)
         except TooLarge as error:
             raise PartlyApplied(error.problem, error.field) from None
+        if change.type == "unsubscribe" and not uow.user(user_id):
+            return user  # Leaving one audience must not add a stranger to `everyone`.
     named = change.categories or ()
     before = consent_log.choices(user, named) if named or change.channels else None
     # Messages are sent in a link's category, even if its template has gone since.

@@ -21,7 +21,7 @@ MEANINGS: dict[Why, Meaning] = {
         "If it stays there, see the dashboard for lag, or for what the worker is waiting for.",
     ),
     "template_unreadable": Meaning(
-        "This release cannot read its template, as happens after a rollback.",
+        "This release cannot read its template, layout, brand or category, as after a rollback.",
         "Publish a version that it can read with `belfry templates push DIR`.",
     ),
     "no_public_url": Meaning(

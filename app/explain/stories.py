@@ -119,7 +119,7 @@ def _notes(event: StatusEvent) -> Iterator[str]:
         yield f"its id there is {event.provider_message_id}"
     if event.attempts > 1:
         yield f"{event.attempts} attempts"
-    if event.status == "sent":
+    if event.status == "sent" and event.channel:
         yield "a receipt is expected" if event.receipt_expected else "it sends no receipts"
     if event.silent:
         yield "a silent update, with no alert"

@@ -27,9 +27,8 @@ def finding_text(finding: Finding) -> str:
         summary = story.summary
         when = moment(summary.submitted_at or summary.updated_at)
         whom = "" if finding.kind == "User" else f" to {summary.user_id}"
-        heading = (
-            f"{when}  {summary.notification_id}  {summary.template_id}{whom}: {summary.status}"
-        )
+        subject = summary.template_id or "no template"  # As for a badge's update.
+        heading = f"{when}  {summary.notification_id}  {subject}{whom}: {summary.status}"
         lines += ["", plain(heading), *_outcomes(story)]
     if finding.older:
         lines += ["", "There are older notifications. A higher --limit shows them."]

@@ -108,12 +108,12 @@ def _view(services: Services, totals: Totals) -> Campaign:
     statuses = [pair for each in counts.values() for pair in each.items()]
     waiting = sum(count for status, count in statuses if status in IN_PROGRESS)
     finished = sum(count for status, count in statuses if status not in REACTIONS) - waiting
-    about = NotificationMeta("", "", totals.started_ms, campaign_id=totals.campaign_id)
+    about = NotificationMeta("", "", totals.submitted_ms, campaign_id=totals.campaign_id)
     status: Literal["sending", "paused", "cancelled", "done", "empty"]
-    if waiting:
-        status = "paused" if controls.pauses(about) else "sending"
-    elif controls.cancels(about):
+    if controls.cancels(about):
         status = "cancelled"
+    elif waiting:
+        status = "paused" if controls.pauses(about) else "sending"
     else:
         status = "empty" if is_empty and not recipients else "done"
     return Campaign(
