@@ -6,7 +6,7 @@ from agents.channels import queue_of
 from agents.delivery.sender import Sender
 from app.http import campaigns
 from schemas import topics
-from schemas.errors import NotFound
+from schemas.errors import Conflict, NotFound
 from schemas.ids import hash_in_id, key_for
 from tables.campaigns import CAMPAIGNS, total_of
 from tests.agents.audiences.test_audiences import join, tell, totals
@@ -95,3 +95,10 @@ def test_leaving_an_audience_creates_no_user_but_still_overrules_an_earlier_join
         scene.user("zed")
     join(scene, "zed", updatedAt="2027-01-13T11:00:00Z")
     assert scene.outcome(tell(scene)) == ("suppressed", "empty_audience")
+
+
+def test_a_repeat_cannot_name_another_campaign():
+    scene = Scene()
+    tell(scene, idempotencyKey="k", campaignId="sale")
+    with pytest.raises(Conflict):
+        tell(scene, idempotencyKey="k", campaignId="other")

@@ -60,3 +60,16 @@ def test_what_is_read_or_cancelled_during_quiet_hours_is_left_out():
     assert not scene.email.calls
     scene.advance("10m")
     assert bodies(scene.email) == ["b"]
+
+
+def test_a_cancelled_campaign_that_is_sent_again_skips_what_a_summary_has_shown():
+    scene = digesting()
+    first = {"text": "a", "campaignId": "sale", "idempotencyKey": "k", "channels": ["email"]}
+    scene.send("news", **first)
+    scene.send("news", text="b")
+    scene.advance("2h")
+    scene.order("cancel", "campaign", "sale")
+    scene.advance("1s")
+    scene.send("news", **first)
+    scene.advance("2h")
+    assert bodies(scene.email) == ["ab"]
