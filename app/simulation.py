@@ -25,6 +25,8 @@ class Log:
 
     def __init__(self, database: sqlite3.Connection) -> None:
         self._database = database
+        self.left_out = database.execute("DELETE FROM events WHERE group_key IS NULL").rowcount
+        """The events for an audience, whose members a log does not name."""
         totals = database.execute("SELECT count(*), count(DISTINCT group_key) FROM events")
         self.events, self.groups = totals.fetchone()
 
@@ -34,7 +36,7 @@ class Log:
 
 @contextmanager
 def sorted_log(events: Iterable[tuple[Engagement, bytes]]) -> Iterator[Log]:
-    rows = ((epoch_ms(event.timestamp), aggregation_key(event), raw) for event, raw in events)
+    rows = ((epoch_ms(event.timestamp), _group_key(event), raw) for event, raw in events)
     # A database with no name is a temporary file, so a log need not fit in memory.
     with closing(sqlite3.connect("")) as database:
         try:
@@ -44,6 +46,11 @@ def sorted_log(events: Iterable[tuple[Engagement, bytes]]) -> Iterator[Log]:
         except sqlite3.OperationalError as error:
             problem = f"Cannot sort the log in a temporary file ({error})."
             raise BelfryError(f"{problem} Set TMPDIR to a folder with more room.") from None
+
+
+def _group_key(event: Engagement) -> str | None:
+    is_for_audience = event.target_audience and event.action != "delete_entity"
+    return None if is_for_audience else aggregation_key(event)
 
 
 def with_window(settings: AggregationSettings, window: Duration) -> AggregationSettings:

@@ -57,6 +57,8 @@ def payload_hash(request: Request) -> bytes:
     )
     if request.except_ or request.local_time:
         what = (*what, request.except_, request.local_time)
+    if request.audience:  # Its reply names its campaign.
+        what = (*what, request.campaign_id)
     if request.brand or request.attachments:
         what = (*what, request.brand, request.attachments or None)
     return xxh3_64_digest(_canonical((what, schedule_ms, request.ttl_seconds)))

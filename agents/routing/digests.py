@@ -16,7 +16,15 @@ from agents.users import consent, profiles
 from schemas.deliveries import GroupDigest
 from schemas.ids import id_key
 from schemas.steps import Period
-from tables.notifications import DIGESTS, PENDING, Digest, PendingNotification
+from tables.notifications import (
+    DIGESTS,
+    MARKS,
+    PENDING,
+    Digest,
+    Mark,
+    PendingNotification,
+    reached_key,
+)
 from tables.users import NOBODY, User
 
 
@@ -137,6 +145,10 @@ def _summarise(uow: UnitOfWork, members: list[Notification], count: int) -> list
             member.request.variables = digest_rules.summary([(member.request.variables, 0)], 1)
         return members
     for member in others:
+        about = member.pending.about
+        if about.campaign_id not in (None, newest.pending.about.campaign_id):
+            # Cancelling its campaign can no longer stop it, so sending that again must skip it.
+            uow.batch.put(MARKS, reached_key(about.id), Mark("reached"))
         end(uow, member.pending, "suppressed", "digested", newest.pending.about.id)
     newest.request.variables = summary
     return [newest]

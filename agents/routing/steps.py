@@ -45,8 +45,8 @@ def hold_back(
         return decision
     if step.condition and (unmet := _unmet(uow, notification, step.condition, user)):
         return unmet
-    if step.unless == "sent" and (wait := _withdraw(uow, notification, steps)):
-        return wait
+    if step.unless == "sent" and (held := _withdraw(uow, notification, steps)):
+        return held
     if pending.stage == "fallback":
         pending.stage = "route"
         uow.report(pending, "queued", "falling_back")
@@ -169,15 +169,18 @@ def _unmet(uow: UnitOfWork, notification: Notification, condition: str, user: Us
     return None if is_met else Skip("condition_not_met")
 
 
-def _withdraw(uow: UnitOfWork, notification: Notification, steps: Sequence[Step]) -> Wait | None:
+def _withdraw(
+    uow: UnitOfWork, notification: Notification, steps: Sequence[Step]
+) -> Skip | Wait | None:
     """Take back what earlier steps have left unsent, or else say how long to wait for it."""
     batch, pending = uow.batch, notification.pending
     stored = {each.id: each for _, each in batch.scan(DELIVERIES, id_key(pending.about.id))}
+    step, *later = steps[pending.step :]
     if any(each.state == "sent" for each in stored.values()):
-        return Wait(0)  # `note_end` will hear how it ends.
+        # `note_end` will hear how it ends, but that can take a day, which other steps cannot wait.
+        return Skip("already_sent") if any(s.unless != "sent" for s in later) else Wait(0)
     if not pending.awaited:
         return None
-    step, *later = steps[pending.step :]
     if not _can_reach(uow, notification, [step, *(s for s in later if not s.condition)]):
         return Wait(0)  # A slow channel is better than none.
     if any(stored[each].state != "waiting" for each in pending.awaited if each in stored):

@@ -82,6 +82,9 @@ def simulate(
                 )
                 if by_user:
                     outcomes[-1]["alerts_by_user"] = dict(unread.by_user.most_common())
+    if log.left_out:
+        problem = "for an audience, whose members the log does not name"
+        click.echo(f"Left out {counted(log.left_out, 'event')} {problem}.", err=True)
     if as_json or by_user:
         click.echo("\n".join(map(json.dumps, outcomes)))
     else:

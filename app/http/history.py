@@ -63,6 +63,8 @@ async def cancel(services: Services, call: Call) -> NotificationStatus:
         raise NotFound("no such notification", "id")
     if before.status == "cancelled":
         return before
+    if before.reason == "fanned_out":  # Its members' messages may all be waiting still.
+        raise Conflict(f"has gone to its audience; cancel the campaign {before.campaign_id}", "id")
     if before.status not in IN_PROGRESS:
         raise Conflict(f"is already {before.status}", "id")
     step = partial(router.cancel, notification_id=before.notification_id)

@@ -19,6 +19,7 @@ from schemas.errors import Invalid, OverQuota
 from schemas.ids import hash_of
 from schemas.inbox import Action, Counts, Feed, Filter, Selection
 from schemas.times import now_ms
+from schemas.users import category_name
 from schemas.wire import Decoder
 
 routes = Routes()
@@ -57,7 +58,7 @@ async def read_inbox(services: Services, call: Call) -> Feed:
     before, limit = call.number("cursor", _NEWEST, _NEWEST), call.number("limit", 50, MAX_PAGE)
     query = call.request.query
     wanted = Filter(
-        query.get("category") or None,
+        category_name(query.get("category", "")) or None,
         query.get("brand") or None,
         _flag(call, "read"),
         bool(_flag(call, "archived")),

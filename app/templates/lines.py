@@ -37,6 +37,7 @@ class Lines:
                     table.append(str(sizes[name]))
             elif statement["key"]:
                 array = ".".join(table + _parts(statement["key"]))
+                sizes[array] = int(statement["value"].replace(" ", "").startswith("[{"))
             elif statement["value"].startswith("{"):  # A table in an array, on a line of its own.
                 sizes[array] += 1
                 self._entries.setdefault(f"{array}.{sizes[array]}", _Entry(line, ""))

@@ -10,6 +10,7 @@ from agents.templates import compile_template
 from app.explain.stories import story_of
 from app.explain.text import story_text
 from app.templates.files import load_directory
+from app.templates.lines import Lines
 from schemas.errors import Invalid
 from schemas.ids import hash_in_id, id_key
 from schemas.status import StatusEvent
@@ -300,3 +301,20 @@ def test_steps_are_stored_as_written_and_shorthand_as_it_always_was():
     assert parse_template(msgspec.json.decode(document_json(written))) == written
     short = template("sms email", fallback=True, fallback_after="60s", digest="120m")
     assert compile_template("flow", parse_template(tomllib.loads(short))).version == "f17613482951"
+
+
+def test_a_step_that_a_late_failure_could_need_does_not_hold_up_the_next():
+    providers = {name: Scripted(name, sends_receipts=True) for name in ("sms", "email", "push")}
+    steps = """{channels = ["sms"]}, {channels = ["push"], after = "30s", unless = "sent"},
+        {channels = ["email"], after = "1m", unless = "delivered"}"""
+    world = scene(steps, providers=providers, ttl="10m")
+    world.send("flow")
+    world.advance("89s")
+    assert not world.email.calls
+    world.advance("1s")
+    assert (len(world.email.accepted), world.push.calls) == (1, [])
+
+
+def test_a_faults_line_is_its_steps_when_the_first_step_shares_the_line_of_the_key():
+    lines = Lines('steps = [{ channels = ["sms"] },\n  { channels = ["fax"] }]')
+    assert [lines.find(f"steps.{number}.channels", 1) for number in (1, 2)] == [1, 2]

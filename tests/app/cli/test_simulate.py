@@ -89,3 +89,10 @@ def test_audible_alerts_are_counted_for_each_user():
     assert outcome["alerts_if_read"]["total"] == 14
     fewer = simulate(events, env={"BELFRY_AGGREGATION__ALERTS_PER_WINDOW": "3"}).stdout
     assert ["15m", "never", "5", "1", "4", "4", "4"] in map(str.split, fewer.splitlines())
+
+
+def test_events_for_an_audience_are_left_out_and_counted():
+    events = [like(1, target_audience=""), like(2, target_user_id="", target_audience="fans")]
+    result = simulate(events, "--json")
+    assert (result.exit_code, json.loads(result.stdout)["events"]) == (0, 1)
+    assert "Left out 1 event for an audience" in result.stderr

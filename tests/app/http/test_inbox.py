@@ -47,6 +47,7 @@ def test_states_are_set_and_filtered_by(api, user):
     cursor = own.get(f"{path}?read=false&limit=2")["next"]
     assert listed(f"read=false&cursor={cursor}&category=&brand=&archived=") == ids[:1]
     assert listed("category=other") == []
+    assert len(listed("category=ORDERS")) == 4
     assert fault(own.ask("GET", f"{path}?read=maybe")) == (400, "read")
     assert api.get(f"/v1/notifications/{ids[0]}")["status"] == "read"
 

@@ -172,3 +172,14 @@ def test_templates_push_publishes_a_folder(site, tmp_path):
 
 def test_only_up_has_a_sandbox(site):
     assert fault(site.home.ask("GET", "/v1/sandbox/messages")) == (404, None)
+
+
+def test_cancelling_a_request_that_has_fanned_out_points_to_its_campaign(api, user):
+    api.ask("PUT", f"/v1/audiences/{user.id}/members/{user.id}")
+    request = user.request("receipt", audience=user.id)
+    del request["userId"]
+    sent = send(api, request)
+    reaches(api, sent, "sent")
+    reply = api.ask("DELETE", f"{SUBMIT}/{sent}")
+    assert fault(reply) == (409, "id")
+    assert f"cancel the campaign {sent}" in reply.body["detail"]
