@@ -6,7 +6,9 @@ from textwrap import dedent
 
 from tests.support.local import EXAMPLES, ROOT
 
-PAGES = [ROOT / "README.md", EXAMPLES / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+README = ROOT / "README.md"
+TUTORIAL = ROOT / "docs/tutorial.md"
+PAGES = [README, EXAMPLES / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 _BLOCK = re.compile(r"^ *```(\w*)\n(.*?)^ *```$", re.MULTILINE | re.DOTALL)
 
@@ -20,15 +22,22 @@ def blocks(page, language):
     return [dedent(text) for marked, text in found if marked == language]
 
 
-def commands(block):
-    """Each starts with `$ `, and goes on until bash finds it complete. The rest is output."""
-    lines = iter(block.splitlines())
+def commands(page):
+    """Each command of its console blocks, with the lines of output that are shown after it.
+
+    A command starts with `$ `, and goes on until bash finds it complete.
+    """
+    found = []
+    lines = iter("".join(blocks(page, "console")).splitlines())
     for line in lines:
         if line.startswith("$ "):
             command = line[2:]
             while command.endswith("\\") or _is_unfinished(command):
                 command += "\n" + next(lines)
-            yield command
+            found.append((command, []))
+        else:
+            found[-1][1].append(line)
+    return found
 
 
 def links(page):

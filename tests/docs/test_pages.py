@@ -1,10 +1,8 @@
 import json
-import os
 import re
 import shutil
 import subprocess
 import tomllib
-from pathlib import Path
 
 import pytest
 
@@ -13,45 +11,37 @@ from app.settings import load_settings
 from app.templates.files import load_file, read_file
 from schemas.public import json_schemas
 from tests.docs import settings_page
-from tests.docs.pages import PAGES, anchors, blocks, commands, links, name_of
+from tests.docs.pages import PAGES, README, TUTORIAL, anchors, blocks, commands, links, name_of
+from tests.docs.terminal import follow, run
 from tests.support.deployment import BELFRY
 from tests.support.local import EXAMPLES, ROOT, Up
 
 
-def pages_with(language):
-    return pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, language)], ids=name_of)
+def pages_with(language, but=()):
+    pages = [page for page in PAGES if blocks(page, language) and page not in but]
+    return pytest.mark.parametrize("page", pages, ids=name_of)
 
 
 @pytest.fixture(scope="module")
 def demo(tmp_path_factory):
     directory = tmp_path_factory.mktemp("docs") / "up"
-    with Up(directory, "--demo", "--templates", EXAMPLES / "templates") as up:
+    options = ("--demo", "--templates", EXAMPLES / "templates")
+    with Up(directory, *options, aggregation={"window": "2s"}) as up:
         yield up
 
 
-@pages_with("console")
+def test_the_readme_prints_what_it_shows(demo, tmp_path):
+    follow(README, demo, tmp_path)
+
+
+@pages_with("console", but=(README, TUTORIAL))
 def test_every_command_succeeds(demo, page, tmp_path):
     shutil.copytree(EXAMPLES, tmp_path / "examples")
     script = ["set -o pipefail"]
-    for command in (each for block in blocks(page, "console") for each in commands(block)):
+    for command, _ in commands(page):
         assert not re.search(r":(8080|9092)\b", command), "Write $BELFRY_URL, not a port"
         script += [command, '[ $? = 0 ] || { echo "Failed before line $LINENO" >&2; exit 1; }']
-    told = {
-        "BELFRY_URL": demo.api.url,
-        "BELFRY_HTTP__PORT": str(demo.api.port),
-        "BELFRY_KAFKA__BOOTSTRAP": demo.bootstrap,
-        "PATH": f"{Path(BELFRY).parent}{os.pathsep}{os.environ['PATH']}",
-    }
-    done = subprocess.run(
-        ["bash", "-vc", "\n".join(script)],
-        cwd=tmp_path,
-        env=os.environ | told,
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-        timeout=120,
-    )
+    done = run("\n".join(script), demo, tmp_path, "-v")
     assert done.returncode == 0, done.stdout[-3000:]
     # Without --fail, curl exits with 0 whatever the status.
     refused = re.search(r'^\{"status":[45]\d\d,"title".*', done.stdout, re.MULTILINE)
