@@ -15,11 +15,12 @@ of HeldLetters if Kafka refuses it, and comes back through Replays.
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from itertools import product
 from typing import TYPE_CHECKING, Any, get_args
 
 from agents.aggregation.agent import Aggregate
 from agents.audiences.agent import Audiences
-from agents.channels import channels_with_senders
+from agents.channels import channels_with_senders, provider_channels
 from agents.controls import Controls
 from agents.delivery.dispatcher import CallRunner, ProviderDispatcher
 from agents.delivery.held_letters import HeldLetters
@@ -121,11 +122,16 @@ class Topology:
         }
         configured = {*settings.channels, *(each.channel for each in providers.values())}
         configured |= {each.channel for each in settings.providers.values()}
-        senders = [
-            Sender(dependencies, channel, each, () if each == "transactional" else bulk_waits_for)
-            for channel in channels_with_senders(configured)
-            for each in get_args(Priority)
-        ]
+        senders: list[Sender] = []
+        self.unconfigured: list[Sender] = []
+        """These run only if their topics exist, to end what was queued under earlier settings."""
+        for channel, each in product(provider_channels(), get_args(Priority)):
+            waits_for = () if each == "transactional" else bulk_waits_for
+            sender = Sender(dependencies, channel, each, waits_for)
+            if channel in channels_with_senders(configured):
+                senders.append(sender)
+            elif settings.delivery.enabled:
+                self.unconfigured.append(sender)
 
         agents: list[Agent[Any]] = [self.aggregate, HeldLetters()]
         if settings.delivery.enabled:
@@ -148,7 +154,7 @@ class Topology:
 
     def declare(self, app: App, input_of: Callable[[Agent[Any]], ChannelT[Slice]]) -> None:
         """Make each agent a Faust agent, named after the topic that it reads."""
-        for agent in self.agents:
+        for agent in (*self.agents, *self.unconfigured):
 
             @app.agent(input_of(agent), name=agent.source.name)
             async def consume(stream: StreamT[Slice]) -> None:

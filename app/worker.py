@@ -73,7 +73,9 @@ async def _serve(settings: Settings, companions: tuple[Companion, ...], local: b
         links = public_url(settings.http) if local or settings.http.public_url else ""
         on_erased = [sandbox.erase] if sandbox else []
         agents = Topology(settings, providers, receipt_writer, links, on_erased, tracer)
-        runtime = Runtime(settings, agents.agents, agents.group, own_url(settings.http))
+        runtime = Runtime(
+            settings, agents.agents, agents.group, own_url(settings.http), agents.unconfigured
+        )
         keys = Keys(
             settings.callers, agents.controls, open_to_this_machine=local and not settings.callers
         )

@@ -47,6 +47,8 @@ class AddressNews(Stored):
     unsubscribed: bool = False
     cause: Change | None = None
     """What has just changed, if that belongs in the user's record of consent."""
+    by_operator: bool = False
+    """It came from a list or by the API, and not from a link or a provider."""
 
 
 class Erasure(Stored):

@@ -8,6 +8,7 @@ from agents.unit_of_work import UnitOfWork
 from schemas.content import ChannelName
 from schemas.dead_letters import MAX_PAYLOAD_BYTES, DeadLetter, Failure
 from schemas.deliveries import Delivery, NotificationMeta
+from schemas.endpoints import endpoint_id
 from schemas.requests import Request, request_topic
 from schemas.status import Why
 from schemas.times import rfc3339
@@ -19,6 +20,8 @@ from tables.notifications import PendingNotification
 def for_delivery(uow: UnitOfWork, delivery: Delivery, why: Why) -> None:
     """Write a delivery's dead letter. Its replay goes to the sender."""
     payload = None if delivery.sensitive else delivery
+    if payload and delivery.platform == "web":  # Its token is a URL, and `recheck` finds it again.
+        payload = msgspec.structs.replace(delivery, address=endpoint_id(delivery.address))
     letter = build(uow, delivery.about, queue_of(delivery), why, payload)
     letter.errors = [Failure(rfc3339(at_ms), error) for at_ms, error in delivery.errors]
     letter.channel, letter.provider = delivery.channel, delivery.provider

@@ -13,6 +13,7 @@ from agents.unit_of_work import UnitOfWork
 from agents.users import unsubscribe
 from schemas.content import Content
 from schemas.deliveries import Delivery
+from schemas.endpoints import endpoint_id
 from schemas.ids import id_key
 from schemas.status import Why
 from tables.notifications import DELIVERIES, Mark
@@ -74,6 +75,10 @@ def _follow_address(uow: UnitOfWork, delivery: Delivery, user: User) -> bool:
         if channel.holds(user, delivery.address):
             return True
         destinations = channel.destinations(user)
+        for each in destinations:  # A dead letter has only the id of a browser's URL.
+            if each.platform == "web" and endpoint_id(each.address) == delivery.address:
+                delivery.address = each.address
+                return True
         if not (destinations and channel.follows_address_changes):
             lifecycle.end(uow, delivery, "suppressed", "address_changed")
             return False

@@ -37,11 +37,16 @@ class Elsewhere(Exception):
 
 class Runtime:
     def __init__(
-        self, settings: Settings, agents: Sequence[Agent[Any]], group: GroupView, url: str
+        self,
+        settings: Settings,
+        agents: Sequence[Agent[Any]],
+        group: GroupView,
+        url: str,
+        optional: Sequence[Agent[Any]] = (),
     ) -> None:
         self.group = group
         self.url = url
-        self.supervisor = Supervisor(settings, agents, group, url)
+        self.supervisor = Supervisor(settings, agents, group, url, optional=optional)
 
     @property
     def session(self) -> Session | None:

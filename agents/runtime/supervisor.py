@@ -61,14 +61,19 @@ class Supervisor:
         connect: Connect | None = None,
         directory: StateDirectory | None = None,
         open_disk: Callable[..., Disk] = Disk,
+        optional: Sequence[Agent[Any]] = (),
     ) -> None:
-        """A test may give a broker and a disk of its own."""
+        """An `optional` agent runs only if its topic exists when the worker starts.
+
+        A test may give a broker and a disk of its own.
+        """
         self._connect = connect or partial(client.connect, settings.kafka, self._on_throttle)
         self._open_disk = open_disk
         self.agents = agents
         self.group = group
         self.url = url
-        self.wakeups = {agent: asyncio.Event() for agent in agents}
+        self._optional = optional
+        self.wakeups = {agent: asyncio.Event() for agent in (*agents, *optional)}
         self.session: Session | None = None
         self._settings = settings
         self._directory = directory or StateDirectory(Path(settings.data_dir) / "state")
@@ -96,7 +101,7 @@ class Supervisor:
             clock = ClockMonitor(settings, self._connect, group.faults, membership.restart)
             resources = WorkerResources(
                 settings,
-                self.wakeups,
+                {agent: self.wakeups[agent] for agent in self.agents},
                 layout,
                 disk,
                 group,
@@ -136,11 +141,20 @@ class Supervisor:
                 async with self._connect() as cluster:
                     await cluster.describe([])
                     self._directory.check_cluster(cluster.id)
+                    if self._optional:
+                        await self._add_optional(cluster)
                     layout = await ensure_topics(cluster, self._settings, topics_of(self.agents))
                     await record_starts(cluster, self._settings, self.agents, layout.partitions)
                     return layout
             except BROKER_ERRORS as error:
                 await self._back_off(error)
+
+    async def _add_optional(self, cluster: Cluster) -> None:
+        generation = (await read_record(cluster, self._settings)).generation
+        named = {each.source.name_in(self._settings, generation): each for each in self._optional}
+        found = await cluster.describe(named, skip_denied=True)
+        self.agents = [*self.agents, *(each for name, each in named.items() if name in found)]
+        self._optional = ()
 
     async def _serve_sessions(self, resources: WorkerResources, membership: Membership) -> None:
         while True:

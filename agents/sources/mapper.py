@@ -202,6 +202,10 @@ def _clear_nulls(document: Document, binding: Binding) -> None:
     columns = [step.path[0] for step in binding.steps if step.column is not None]
     if nulls := [name for name in _CLEARED_BY_NULL if name in columns and name not in document]:
         document.setdefault("clear", nulls)
+    for path, column, _ in binding.steps:
+        is_key = column is not None and len(path) == 2 and path[0] == "data"
+        if is_key and isinstance(data := document.setdefault("data", {}), dict):
+            data.setdefault(path[1], None)
 
 
 def _flat(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -139,10 +139,11 @@ def _announce(batch: Batch, change: AddressChange, address: Address, *, widely: 
     for user_id in holders:
         news = _news(user_id, change, address)
         news.cause = None if change.is_recorded and user_id == change.user_id else cause
+        news.by_operator = bool(change.address)
         batch.post(ADDRESS_NEWS, hash_of(user_id), news)
     own_id = user_id_for(change.fingerprint)
     if cause and not holders and not (change.is_recorded and own_id == change.user_id):
-        noted = consent_log.of_address(cause, change.at_ms, None)
+        noted = consent_log.of_address(cause, change.at_ms, None, by_operator=bool(change.address))
         noted.at_ms, noted.number = batch.now_ms, change.at_ms  # No user numbers these.
         batch.send(CONSENT_EVENTS, own_id, consent_log.events(own_id, [noted])[0])
     if widely:  # Marketing that was addressed by `to` may be in any partition's backlog.

@@ -104,6 +104,8 @@ class AddressUpdates(DeliveryAgent[AddressNews]):
                     profiles.apply_news(user, news)
                     if news.cause:
                         channel = profiles.channel_of(user, news.fingerprint)
-                        change = consent_log.of_address(news.cause, news.at_ms, channel)
+                        change = consent_log.of_address(
+                            news.cause, news.at_ms, channel, by_operator=news.by_operator
+                        )
                         updates.record(batch, news.user_id, user, [change])
                     uow.save_user(news.user_id, user)

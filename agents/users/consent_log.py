@@ -75,8 +75,11 @@ def differences(
     ]
 
 
-def of_address(change: Change, made_ms: int, channel: ChannelName | None) -> ConsentChange:
-    via, allowed = OF_ADDRESSES[change]
+def of_address(
+    change: Change, made_ms: int, channel: ChannelName | None, *, by_operator: bool
+) -> ConsentChange:
+    usual, allowed = OF_ADDRESSES[change]
+    via = "operator" if by_operator else usual
     category = "marketing" if change in ("unsubscribe", "resubscribe") else None
     return ConsentChange(change, made_ms, via, None, None, category, channel, allowed)
 

@@ -57,3 +57,22 @@ def test_a_hanging_endpoint_delays_no_other_and_each_channel_reaches_its_status(
         worker.kill()
         said = worker.log + str(statuses.to_end())
         assert "hunter2" not in said and SECRET not in said
+
+
+def test_what_waits_on_a_channel_ends_with_a_status_after_its_settings_are_removed(deploy):
+    with FakeWebhook() as hooks:
+        hooks.behaviour = lambda call: Refuse(503)
+        site = deploy(**UNRESTRICTED)
+        before = site.worker(providers={"hooks": hooks.settings})
+        definition = template("transactional", channels=["webhook"], locales={"en": CONTENT})
+        before.api.put("/v1/templates/code", definition)
+        endpoint = {"channel": "webhook", "url": hooks.url, "secret": SECRET}
+        before.api.post("/v1/users/user-0/endpoints", endpoint)
+        sent = before.api.post("/v1/notifications", request("code", 0, 1) | {"ttlSeconds": 8})
+        until(lambda: hooks.calls)
+        before.stop()
+
+    after, letters = site.worker(), site.tail("dead-letters")
+    assert [each["reason"] for each in until(letters.all, 30)] == ["ttl_passed"]
+    assert after.api.get(f"/v1/notifications/{sent['notificationId']}")["status"] == "expired"
+    assert not [name for name in site.admin.list_topics().topics if f"{site.group}-chat" in name]

@@ -143,6 +143,21 @@ def test_only_the_user_s_record_holds_a_url_or_a_secret(caplog):
     assert scene.outcome(sent) == ("sent", "accepted_by_provider")
 
 
+@pytest.mark.parametrize("is_removed", [False, True])
+def test_a_letter_holds_no_browser_s_url_and_is_replayed_to_that_browser_alone(is_removed):
+    scene = scene_with(channel="push", web=(web := Scripted("push", "web")))
+    for url in (URL, f"{URL}-2"):
+        scene.update("bo", "device", platform="web", token=url, keys=FakeWebPush().keys)
+    web.fail(Undeliverable("http_400"))
+    scene.send("alert", "bo")
+    (letter,) = scene.letters()
+    assert "hunter2" not in json.dumps(letter)
+    if is_removed:
+        scene.update("bo", "device_removed", token=URL)
+    scene.replay(letter)
+    assert [each.address for each in web.accepted] == [f"{URL}-2", *[URL] * (not is_removed)]
+
+
 @pytest.mark.parametrize(
     ("error", "takes_ms"),
     [

@@ -112,6 +112,13 @@ def test_a_users_row_is_kept_current_and_a_null_clears_its_column():
     assert (scene.user("7").email, scene.user("7").locale) == (None, "de")
 
 
+def test_a_null_in_a_changed_row_removes_the_profile_data_that_it_filled():
+    scene = Scene(PEOPLE + 'map.data = { first_name = "first", plan = "plan" }')
+    feed(scene, change("c", {"id": 7, "first": "Ana", "plan": "free"}))
+    feed(scene, change("u", {"id": 7, "first": None, "plan": "paid"}))
+    assert scene.user("7").data == {"plan": "paid"}
+
+
 @pytest.mark.parametrize(
     ("setting", "is_erased", "letters"),
     [("", False, 1), ("on_delete = {}", False, 0), ('on_delete.type = "erase"', True, 0)],

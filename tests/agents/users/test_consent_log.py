@@ -11,7 +11,9 @@ from agents.users.unsubscribe import Link
 from app.files.origin import from_file
 from schemas.addresses import fingerprint
 from schemas.ids import hash_of
-from schemas.topics import CONSENT_EVENTS, USER_UPDATES
+from schemas.messages import AddressChange
+from schemas.topics import ADDRESS_CHANGES, CONSENT_EVENTS, USER_UPDATES
+from tables.addresses import address_hash
 from tables.users import User
 from tests.support.files import read
 from tests.support.scenes import EMAIL, PHONE, Scene
@@ -108,6 +110,18 @@ def test_what_is_said_of_an_address_is_recorded_for_each_holder_without_it(world
         (stranger, "lift", None, None, "operator"),
     ]
     assert not any(each in str(world.written(CONSENT_EVENTS)) for each in (PHONE[1:], "@"))
+
+
+def test_a_listed_address_is_not_recorded_as_a_click_or_a_providers_report(world):
+    for kind, address in (("unsubscribe", EMAIL), ("stop", PHONE), ("complaint", "x@example.com")):
+        key = fingerprint(address)
+        change = AddressChange(kind, key, world.now_ms(), address=address)
+        world.post(ADDRESS_CHANGES, address_hash(key), change)
+    assert [(change, via) for _, change, *_, via in record(world)] == [
+        ("unsubscribe", "operator"),
+        ("stop", "operator"),
+        ("complaint", "operator"),
+    ]
 
 
 def test_a_click_is_recorded_once_for_its_reader_and_for_whoever_shares_the_address(world):
