@@ -17,8 +17,9 @@ class SourceSettings(Struct, frozen=True):
     """What its records become."""
     format: Format = "json"
     """`registry` is Avro, Protobuf or JSON Schema, through `schema_registry`."""
-    start: Literal["latest", "earliest"] = "latest"
-    """Where to begin, the first time that this topic is read."""
+    start: Literal["latest", "earliest"] | None = None
+    """Where to begin, the first time that this topic is read. By default `earliest` for `users`,
+    so that no opt-out is missed, and else `latest`."""
     map: dict[str, Any] = field(default_factory=dict)
     """By field, the path of its value in a record."""
     set: dict[str, Any] = field(default_factory=dict)
@@ -29,6 +30,10 @@ class SourceSettings(Struct, frozen=True):
     """The fields to set for a deleted row. With `{}`, deletes are passed over."""
     snapshots: bool | None = None
     """Whether to take the rows of Debezium's snapshots. By default, only into `users`."""
+
+    @property
+    def starts_at_end(self) -> bool:
+        return self.start == "latest" if self.start else self.into != "users"
 
 
 class RegistrySettings(Struct, frozen=True):

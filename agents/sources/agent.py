@@ -54,7 +54,7 @@ class Source(ExternalAgent):
         self.mappers, self.registry = mappers, registry
         self.topic_name, first = mappers[0].settings.topic, mappers[0].settings
         self.source = Topic(f"source:{self.topic_name}")
-        self.starts_at_end = first.start == "latest"
+        self.starts_at_end = first.starts_at_end
         self.outputs = [
             each.repartition_topic for each in targets.values() if each.repartition_topic
         ]
@@ -178,7 +178,10 @@ def sources_of(
         if source.into != "engagement" and not settings.delivery.enabled:
             raise BelfryError(f"Setting sources.{name}.into: needs delivery.enabled")
         for other in by_topic[source.topic]:
-            if (other.settings.format, other.settings.start) != (source.format, source.start):
+            if (other.settings.format, other.settings.starts_at_end) != (
+                source.format,
+                source.starts_at_end,
+            ):
                 raise BelfryError(
                     f"Setting sources.{name}: shares its topic with sources.{other.name}, "
                     "so it needs the same format and start"

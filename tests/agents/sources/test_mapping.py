@@ -272,3 +272,11 @@ def test_mapping_a_column_at_a_time_gives_the_same_as_a_record_at_a_time():
         assert outcome(together) == outcome(lambda: [mapper.message(row)[1] for row in rows()])
 
     holds()
+
+
+def test_only_a_source_of_users_starts_from_the_beginning_by_default():
+    def starts_at_end(toml):
+        return Scene(toml).agents.sources[0].starts_at_end
+
+    assert starts_at_end(LIKES) and not starts_at_end(PEOPLE)
+    assert starts_at_end(PEOPLE + 'start = "latest"')
