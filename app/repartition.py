@@ -32,7 +32,7 @@ class Console:
         click.echo(f"{name}…")
 
     def progress(self, done: int, most: int) -> None:
-        click.echo(f"  {done:,} records" + (f" of at most {most:,}" if done <= most else ""))
+        click.echo(f"  {min(done / max(most, 1), 0.99):.0%}")
 
     def warn(self, text: str) -> None:
         click.echo(f"Warning: {text}", err=True)

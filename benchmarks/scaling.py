@@ -31,11 +31,14 @@ def scaling(lab):
 
 def repartition(lab):
     """One run of each size, from 4 partitions to 16."""
-    (small, small_mib), (large, mib) = (_move(lab, lab.size(n)) for n in (100_000, 1_000_000))
+    (small, _, small_mib), (large, cpu, mib) = (
+        _move(lab, lab.size(n)) for n in (100_000, 1_000_000)
+    )
     yield Figure("repartition a million users and a million groups", large, "s", at_most=60)
     yield Figure(
         "repartition, ten times the size", large / small / 10, "× cost per item", at_most=1.25
     )
+    yield Figure("repartition, the command's CPU", cpu, "s")
     yield Figure("repartition, memory at a tenth of the size", small_mib, "MiB")
     yield Figure("repartition, memory", mib, "MiB", at_most=1024)
 
@@ -114,7 +117,8 @@ def _move(lab, size):
         )
         _until_idle(site)
         worker.stop()
-        site.admin.delete_topics([site.topic("aggregated-notifications")]).popitem()[1].result()
+        outputs = site.topic("aggregated-notifications")
+        site.admin.delete_topics([outputs])[outputs].result()
         worker = site.worker(prefix=UNPINNED)
         populate(site, worker.api, size)
         _until_idle(site)
@@ -133,10 +137,10 @@ def _move(lab, size):
         began, process, mib = time.monotonic(), subprocess.Popen(command, stdout=2), 0
         while process.poll() is None:
             with suppress(OSError, IndexError):  # It has just ended.
-                mib = peak_mib(process)
+                mib, cpu = peak_mib(process), cpu_seconds(process)
             time.sleep(0.05)
         seconds = time.monotonic() - began
         assert process.returncode == 0
         api = worker.start().api
         assert all(api.get(f"/v1/users/user-{n}") for n in range(0, size, max(1, size // 100)))
-        return seconds, mib
+        return seconds, cpu, mib

@@ -21,7 +21,10 @@ class Move(Protocol):
     def scan[V](
         self, table: Table[V], partition: int, prefix: bytes = b""
     ) -> Iterator[tuple[bytes, V]]:
-        """The entries of any table, in order, as they were on an old partition."""
+        """A table's entries, in order, as they were on an old partition.
+
+        It must have a rule or a `placement` of its own. The others are not kept at hand.
+        """
 
     def post(self, topic: Topic, partition: int, value: Stored) -> None:
         """Leave a record on a new partition of an internal topic."""

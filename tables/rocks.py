@@ -6,12 +6,12 @@ open files the same for 4 partitions as for 64.
 
 import shutil
 import struct
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from itertools import compress
 from pathlib import Path
 from threading import Thread
-from typing import Any
+from typing import Any, cast
 
 import rocksdict
 
@@ -83,6 +83,18 @@ class RocksStore:
             finally:
                 del cursor  # A traceback would keep it, and it would keep the directory locked.
         return entries
+
+    def items(self, prefix: bytes) -> Iterator[tuple[bytes, bytes]]:
+        """Faster than `scan` for very many entries, in a store that nothing is writing to."""
+        start = self._prefix + prefix
+        if not self.position():
+            return
+        for key, value in cast(Any, self._db.items(from_key=start)):
+            if not key.startswith(start):
+                return
+            yield key[2:], value
+        # The position follows every entry, so a damaged block has ended the iteration.
+        raise StorageError("A table's files are damaged.")
 
     def position(self) -> Position | None:
         with self._errors:

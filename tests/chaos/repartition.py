@@ -17,7 +17,7 @@ from tests.support.fakes import FakeTwilio
 from tests.support.resizing import Traffic, finish, repartition
 
 KILLS = 5
-_STEPS = ["Creating", "Reading", "Writing", "Copying the", "Copying what", "Checking", "Switching"]
+_STEPS = ["Creating", "Moving", "Copying the", "Copying what", "Checking", "Switching"]
 
 
 def run(kafka, directory, seed):

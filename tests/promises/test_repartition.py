@@ -39,7 +39,7 @@ def test_traffic_of_every_kind_outlasts_growing_shrinking_and_a_kill(deploy, twi
         traffic.stop_worker()
 
         # A worker that comes and goes during the copy. That it starts shows the old layout intact.
-        until_it_says(frozen := repartition(worker, 6), "Reading the tables")
+        until_it_says(frozen := repartition(worker, 6), "Moving the tables")
         frozen.send_signal(signal.SIGSTOP)
         worker.start().stop()
         frozen.send_signal(signal.SIGCONT)
@@ -87,7 +87,7 @@ def test_what_the_first_release_stored_is_moved_whole(deploy):
     worker.config.write_text(settings)
 
     # A STOP that is written during the copy, as by a worker that is finishing a request.
-    until_it_says(frozen := repartition(worker, 5), "Reading the tables")
+    until_it_says(frozen := repartition(worker, 5), "Moving the tables")
     frozen.send_signal(signal.SIGSTOP)
     stop = AddressChange("stop", fingerprint(LATE_PHONE), 1)
     site.produce(f"{site.group}-address-changes", [pack(stop)], lambda _: stop.fingerprint[:4])

@@ -1,11 +1,12 @@
 """Copies tables, unread records and history from one generation of topics to another.
 
-A changelog holds overwritten and deleted values too, so the tables are first rebuilt on disk.
-That keeps memory bounded, and lets a rule look at any table.
+A changelog holds overwritten and deleted values too, so each partition of a table is first rebuilt:
+on disk if a rule may look at it or it is large, and else in memory.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
+from itertools import batched
 from typing import Any
 
 from agents.runtime.batch import Headers
@@ -19,10 +20,13 @@ from schemas.moves import Hop
 from schemas.times import now_ms
 from schemas.topics import Topic
 from tables.rocks import Disk
-from tables.store import Position, Record, prefix_end
+from tables.store import Changes, Position, Record, Store
 from tables.table import Table
 
-_PAGE = 256
+_MEMORY_BYTES = 192 << 20
+# About what Python needs to hold an entry, beyond its value.
+_ENTRY_BYTES = 170
+_SPILLED_AT_ONCE = 5000
 
 type Spans = Mapping[TopicPartition, range]
 
@@ -33,23 +37,45 @@ class Copier:
         self._cluster, self._rules, self._writer, self._count = cluster, rules, writer, count
         self._reader = SpanReader(cluster)
 
-    async def restore(self, disk: Disk, table: Table[Any], spans: Spans, advance: Advance) -> None:
-        """Each value is stored after the time when it was written."""
-        for tp, span in spans.items():
-            store = disk.store(table, tp.partition)
-            async for records in self._reader.records(tp, await self._unexpired(tp, span)):
-                changes = {
-                    each.key or b"": each.value and max(0, each.timestamp).to_bytes(8) + each.value
-                    for each in records
-                }
-                store.write(changes, Position(0, 0))
-                await advance(len(records))
+    async def copy_tables(
+        self, disk: Disk, logs: Mapping[Table[Any], Spans], old_count: int, advance: Advance
+    ) -> None:
+        """`advance` counts each record when it is read, and again if it is written."""
+        rules, writer = self._rules, self._writer
+        mover = Mover(rules, partial(_stored, disk), old_count, self._count)
+        for table, spans in logs.items():
+            for tp, span in spans.items():
+                store, number = disk.store(table, tp.partition), tp.partition
+                latest = await self._read_latest(store, tp, span, advance)
+                if rules.is_plain(table) and not store.position():  # It all fits in memory.
+                    await writer.write(
+                        mover.placed(table, number, _entries(latest.items())), advance
+                    )
+                    latest.clear()
+                _spill(store, latest)
+        for table in logs:
+            await writer.write(mover.entries(table, now_ms()), advance)
+        await writer.flush(advance)
 
-    async def copy_tables(self, disk: Disk, old_count: int, advance: Advance) -> None:
-        mover = Mover(self._rules, partial(_entries, disk), old_count, self._count)
-        for table in self._rules.tables:
-            await self._writer.write(mover.entries(table, now_ms()), advance)
-        await self._writer.flush(advance)
+    async def _read_latest(
+        self, store: Store, tp: TopicPartition, span: range, advance: Advance
+    ) -> Changes:
+        """Each key's last value, after its time. What does not fit in memory goes to the store."""
+        latest: Changes = {}
+        size = 0
+        async for records in self._reader.records(tp, await self._unexpired(tp, span)):
+            changes = {
+                each.key or b"": each.value and max(0, each.timestamp).to_bytes(8) + each.value
+                for each in records
+            }
+            size -= sum(map(len, filter(None, map(latest.get, changes))))
+            size += sum(map(len, filter(None, changes.values())))
+            latest |= changes
+            if size + _ENTRY_BYTES * len(latest) > _MEMORY_BYTES:
+                _spill(store, latest)
+                size = 0
+            await advance(len(records))
+        return latest
 
     async def copy_unread(self, topic: Topic, spans: Spans, advance: Advance) -> None:
         """The records of one old partition stay in order."""
@@ -101,9 +127,16 @@ def _headers(record: Record) -> Headers:
     return [(name, value or b"") for name, value in record.headers]
 
 
-def _entries(disk: Disk, table: Table[Any], partition: int, prefix: bytes) -> Iterator[Entry]:
-    store, start, stop = disk.store(table, partition), prefix, prefix_end(prefix)
-    while page := store.scan(start, stop, _PAGE):
-        for key, value in page:
-            yield key, value[8:], int.from_bytes(value[:8])
-        start = page[-1][0] + b"\0"
+def _spill(store: Store, latest: Changes) -> None:
+    """In parts, since RocksDB holds two more copies of each."""
+    for keys in batched(sorted(latest), _SPILLED_AT_ONCE, strict=False):
+        store.write({key: latest[key] for key in keys}, Position(0, 0))
+    latest.clear()
+
+
+def _stored(disk: Disk, table: Table[Any], partition: int, prefix: bytes) -> Iterator[Entry]:
+    return _entries(disk.store(table, partition).items(prefix))
+
+
+def _entries(items: Iterable[tuple[bytes, bytes | None]]) -> Iterator[Entry]:
+    return ((key, value[8:], int.from_bytes(value[:8])) for key, value in items if value)

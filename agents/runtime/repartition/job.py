@@ -150,11 +150,8 @@ class Repartition:
         logs = {table: snapshot.spans(table.changelog) for table in rules.tables}
         open_files = files_for_tables() // len(logs)
         with closing(Disk(scratch, open_files, memory_share=_MEMORY_SHARE)) as disk:
-            advance = self._begin("Reading the tables", *logs.values())
-            for table, spans in logs.items():
-                await copier.restore(disk, table, spans, advance)
-            advance = self._begin("Writing the tables", *logs.values())
-            await copier.copy_tables(disk, old.partitions, advance)
+            advance = self._begin("Moving the tables", *logs.values(), *logs.values())
+            await copier.copy_tables(disk, logs, old.partitions, advance)
 
         pasts = {past_of(t): self._past_spans(snapshot, t) for t in self._derived_from}
         advance = self._begin("Copying the history", *pasts.values())

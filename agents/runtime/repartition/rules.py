@@ -47,6 +47,10 @@ class Rules:
         queues = {each.prefix[:-1]: each for each in self._queues if each.table is table}
         return table.moves or (partial(_split_timers, queues) if queues else None)
 
+    def is_plain(self, table: Table[Any]) -> bool:
+        """Then each entry moves by its key alone, and no rule may scan the table."""
+        return table.placement is by_key_hash and not self.of(table)
+
     def missing(self) -> list[str]:
         """The tables, timer queues and topics that could not be moved."""
         tables = (t for t in self.tables if t.placement is on_own_partition and not self.of(t))
@@ -65,11 +69,13 @@ class Mover:
         self.old_count, self.new_count = old_count, new_count
         self._rules, self._old = rules, old
         self._posted: list[tuple[Topic, int, bytes]] = []
+        self._with_copies: set[Table[Any]] = set()
         self._kept: dict[tuple[Any, ...], Any] = {}
 
     def scan[V](
         self, table: Table[V], partition: int, prefix: bytes = b""
     ) -> Iterator[tuple[bytes, V]]:
+        assert not self._rules.is_plain(table), table.name
         return ((key, table.decode(raw)) for key, raw, _ in self._old(table, partition, prefix))
 
     def post(self, topic: Topic, partition: int, value: Stored) -> None:
@@ -87,29 +93,34 @@ class Mover:
             return self._by_rule(table, rule, lambda number: self._old(table, number, b""), now_ms)
         return self._by_placement(table, now_ms)
 
-    def _by_placement(self, table: Table[Any], now_ms: int) -> Iterator[Moved]:
-        """Values stay as they are, byte for byte."""
+    def placed(
+        self, table: Table[Any], partition: int, entries: Iterable[Entry]
+    ) -> Iterator[Moved]:
+        """Those of an old partition's entries that a hash places, byte for byte."""
         topic, old_count, new_count = table.changelog, self.old_count, self.new_count
-        needs_value, has_copies = table.placement is not by_key_hash, False
-        for partition in range(old_count):
-            for key, raw, at_ms in self._old(table, partition, b""):
-                place = table.placement(key, table.decode(raw)) if needs_value else hash_in_key(key)
-                if place is Unhashed.EVERY_PARTITION:
-                    has_copies = True
-                elif place is Unhashed.OWN_PARTITION or place % old_count != partition:
-                    raise BelfryError(
-                        f"The table {table.name} has an entry on partition {partition} that "
-                        f"does not belong there with {old_count} partitions, so it cannot be moved."
-                    )
-                else:
-                    yield topic, place % new_count, key, raw, at_ms, NO_HEADERS
+        needs_value = table.placement is not by_key_hash
+        for key, raw, at_ms in entries:
+            place = table.placement(key, table.decode(raw)) if needs_value else hash_in_key(key)
+            if isinstance(place, int) and place % old_count == partition:
+                yield topic, place % new_count, key, raw, at_ms, NO_HEADERS
+            elif place is Unhashed.EVERY_PARTITION:
+                self._with_copies.add(table)
+            else:
+                raise BelfryError(
+                    f"The table {table.name} has an entry on partition {partition} that "
+                    f"does not belong there with {old_count} partitions, so it cannot be moved."
+                )
+
+    def _by_placement(self, table: Table[Any], now_ms: int) -> Iterator[Moved]:
+        for partition in range(self.old_count):
+            yield from self.placed(table, partition, self._old(table, partition, b""))
 
         def copies_on(partition: int) -> Iterator[Entry]:
             for entry in self._old(table, partition, b""):
                 if table.placement(entry[0], table.decode(entry[1])) is Unhashed.EVERY_PARTITION:
                     yield entry
 
-        if has_copies:
+        if table in self._with_copies:
             yield from self._by_rule(table, copy_to_all, copies_on, now_ms)
 
     def _by_rule(
