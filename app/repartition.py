@@ -55,7 +55,7 @@ def repartition_to(settings: Settings, count: int, *, asks: bool) -> None:
 async def _check(settings: Settings, count: int) -> int | None:
     """The present count, or None if all that is left is to finish an earlier run."""
     async with connected(settings) as cluster:
-        job = Repartition(cluster, settings, _every_agent(settings), Console())
+        job = Repartition(cluster, settings, every_agent(settings), Console())
         layout = (await job.look()).layout
         if layout.partitions != count:
             await job.check(count)
@@ -69,7 +69,7 @@ async def _run(settings: Settings, count: int, scratch: Path, *, moves: bool) ->
     began, job = monotonic(), None
     try:
         async with connected(settings) as cluster:
-            job = Repartition(cluster, settings, _every_agent(settings), Console())
+            job = Repartition(cluster, settings, every_agent(settings), Console())
             await job.look()
             if moves:
                 await job.move(count, scratch)
@@ -102,10 +102,11 @@ def _advise(settings: Settings, found: Found) -> None:
         )
 
 
-def _every_agent(settings: Settings) -> list[Agent[Any]]:
-    """Workers may run with delivery even if these settings do not, and their state must move."""
+def every_agent(settings: Settings) -> list[Agent[Any]]:
+    """Workers may have run with delivery, or channels, that these settings lack."""
     delivery = replace(settings.delivery, enabled=True)
-    return idle_topology(replace(settings, delivery=delivery)).agents
+    topology = idle_topology(replace(settings, delivery=delivery))
+    return [*topology.agents, *topology.unconfigured]
 
 
 def _is_embedded_and_stopped(settings: Settings) -> bool:

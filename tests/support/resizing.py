@@ -6,9 +6,11 @@ import threading
 from collections import Counter
 from datetime import UTC, datetime, timedelta
 from itertools import count
+from uuid import uuid4
 
 import pyarrow.parquet as pq
 from confluent_kafka import Producer
+from confluent_kafka.admin import NewTopic
 
 from tests.support.deployment import BELFRY, until
 from tests.support.judge import Crowd, key_of
@@ -34,6 +36,7 @@ def settings(twilio):
     return UNRESTRICTED | {
         "providers": {"sms": twilio.settings},
         "aggregation": {"window": "2s"},
+        "sources": {"codes": {"topic": f"codes-{uuid4().hex}", "into": "notifications"}},
         "http": {"public_url": _PUBLIC_URL},
     }
 
@@ -72,7 +75,8 @@ class Traffic:
         self._archive = worker.directory / "archive"
 
     def __enter__(self):
-        api = self._api
+        api, source = self._api, self._site.settings["sources"]["codes"]["topic"]
+        self._site.admin.create_topics([NewTopic(source, 3, 1)])[source].result()
         populate(self._site, api, _EVERYONE)
         api.put("/v1/templates/linked", _LINKED)
         api.put("/v1/templates/note", template("marketing"))
@@ -107,17 +111,20 @@ class Traffic:
             for each in values:
                 producer.produce(self._site.topic(topic), json.dumps(each), key(each))
 
+        source = self._site.settings["sources"]["codes"]["topic"]
         for tick in count():
-            if self._stop.wait(0.1):
+            if self._stop.wait(0.2):
                 break
             soon = (datetime.now(UTC) + timedelta(seconds=4)).isoformat()
             for each in (
-                request("code", tick, USERS),
+                request("code", 2 * tick, USERS),
                 request("offer", 2 * tick, USERS, campaignId=f"sale-{tick % 3}"),
                 request("offer", 2 * tick + 1, USERS, scheduleAt=soon),
             ):
                 produce(TOPICS[each["templateId"]], [each], by_user)
                 self._keys.add(each["idempotencyKey"])
+            producer.produce(source, json.dumps(code := request("code", 2 * tick + 1, USERS)))
+            self._keys.add(code["idempotencyKey"])
             produce("engagement-events", self._crowd.events(20), key_of)
             self._late_opt_outs.append(user_id := f"newcomer-{tick}")
             opt_out = {"type": "preferences", "userId": user_id, "categories": {"news": False}}
@@ -170,6 +177,8 @@ class Traffic:
         until(lambda: shown() == self._crowd.counts)
         self._check_consent(ledger)
         self._check_history()
+        exported = self._worker.run("export", "users").stdout.splitlines()
+        assert {json.loads(line)["userId"] for line in exported} >= set(self._late_opt_outs)
 
     def _check_totals(self):
         offers = sum(key.startswith("offer") for key in self._keys) // 2

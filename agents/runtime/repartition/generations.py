@@ -26,12 +26,12 @@ async def plan_generation(
 ) -> dict[Topic, TopicPlan]:
     """Each new topic is set up as its source is, so an operator's changes are kept."""
     names = {topic: old.layout.names[source] for topic, source in sources.items()}
-    configs = await cluster.configs([name for name in names.values() if name in old.existing])
+    configs = await cluster.configs(set(names.values()))
     replicas = settings.kafka.replication_factor or max(each.replicas for each in configs.values())
     plans = {}
     for topic, name in names.items():
         wanted = plan(settings, topic, count, replicas, generation)
-        kept = configs[name].overrides if name in configs else {}
+        kept = configs[name].overrides
         if topic is past_of(sources[topic]):
             kept = {key: value for key, value in kept.items() if key == "retention.ms"}
         # A reassignment's throttles name partitions and brokers.

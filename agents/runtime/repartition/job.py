@@ -263,10 +263,7 @@ class Repartition:
     async def _plans(self, count: int) -> dict[Topic, TopicPlan]:
         old = self._old
         sources = {t: t for t in self._own} | {past_of(t): t for t in self._derived_from}
-        is_used = {source: old.layout.names[source] in old.existing for source in sources.values()}
-        # A rule may write to a topic that an earlier release did not have.
-        has_delivery = any(is_used[topic] for topic in self._derived_from)
-        sources = {t: s for t, s in sources.items() if is_used[s] or (has_delivery and t is s)}
+        sources = {t: s for t, s in sources.items() if old.layout.names[s] in old.existing}
         generation = old.layout.record.last_generation + 1
         return await plan_generation(self._cluster, self._settings, old, sources, generation, count)
 

@@ -7,16 +7,19 @@ import pytest
 
 from agents.aggregation import agent as aggregation
 from agents.audiences import agent as audiences
+from agents.channels import provider_channels
 from agents.runtime.agent import tables_of
 from agents.runtime.intake import Origin
 from agents.runtime.repartition.rules import Mover, Rules
 from agents.runtime.simulator import Simulator
 from agents.users import erasure_sweeper
+from app.repartition import every_agent
 from schemas import topics
 from schemas.deliveries import StartMark
 from schemas.errors import BelfryError
 from schemas.ids import hash_in_id, hash_of, key_for, new_id
 from schemas.moves import Hop
+from schemas.settings import Settings
 from schemas.stored import pack
 from tables.campaigns import CAMPAIGNS, total_of
 from tables.notifications import PACES, Pace
@@ -24,7 +27,6 @@ from tables.store import PlainRecord, Position, prefix_end
 from tables.users import USERS, User
 from tests.formats import story
 from tests.support.scenes import Scene, bodies, offer, template
-from tests.support.world import World
 
 FANS = [f"fan{number}" for number in range(14)]
 
@@ -103,7 +105,10 @@ class Resizable(Scene):
 
 def test_every_table_timer_queue_and_internal_topic_has_a_rule():
     """Give it `moves`: see `tables/moves.py` and `schemas/moves.py`."""
-    assert Rules(World().agents.agents).missing() == []
+    rules = Rules(every_agent(Settings()))
+    assert rules.missing() == []
+    queues = {topic for channel in provider_channels() for topic in channel.topics.values()}
+    assert queues <= set(rules.topics), "Even those of channels that are not set up"
 
 
 def test_every_entry_of_every_table_can_be_moved_and_moved_back():
