@@ -232,7 +232,7 @@ _JSON = st.recursive(
 
 @pytest.mark.parametrize("name", ["connect", "cloudevents"])
 def test_no_record_makes_a_source_fail(name):
-    people = PEOPLE.replace('format = "connect"\n', "")
+    people = PEOPLE.replace('format = "connect"', 'start = "latest"')
     scene = Scene("".join(f'{each}format = "{name}"\n' for each in (LIKES, people, ORDERS)))
 
     @given(st.dictionaries(st.sampled_from(_KEYS.split()), _JSON) | st.binary())
