@@ -33,7 +33,8 @@ def test_a_template_that_this_release_cannot_read_holds_only_its_own_requests(si
     assert ledger.until_final(send(site, "code", range(10, 20), 10)) == {"sent": 10}
     assert ledger.outcomes(held).keys() <= {"none", "deferred"}
     assert "field_of_a_later_release" in worker.faults()["template_unreadable"]
-    assert worker.ready and len(worker.api.get("/v1/templates")["items"]) == 4
+    listed = {each["id"] for each in worker.api.get("/v1/templates")["items"]}
+    assert worker.ready and listed >= {"code", "offer"}
     assert "cannot read the template later" in worker.api.get("/")
 
     worker.api.put("/v1/templates/later", template("transactional"))

@@ -87,7 +87,8 @@ async def test_http_ece_decrypts_a_web_push(connect, webpush):
         "title": "Hi",
         "body": "Zoë liked it",
         "image": "https://example.com/a.png",
-        "data": {"notificationId": "notification-1", "collapseKey": "post 1", "url": "/p/1"},
+        "data": {"notificationId": "notification-1", "collapseKey": "post 1", "url": "/p/1"}
+        | {"image": "https://example.com/a.png"},
     }
     assert 3500 < int(call.headers["TTL"]) <= 3600 and call.headers["Urgency"] == "high"
     assert re.fullmatch(r"[\w-]{32}", call.headers["Topic"])

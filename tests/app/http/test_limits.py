@@ -65,7 +65,7 @@ def bodies_taken(api, user):
     for path, methods in api.get("/openapi.json")["paths"].items():
         for method, operation in methods.items():
             if "requestBody" in operation:
-                yield method.upper(), path.format(userId=user.id, id="x")
+                yield method.upper(), path.format(userId=user.id, id="x", address="a@example.com")
 
 
 def test_a_huge_body_is_refused_before_it_is_sent(site):
@@ -125,7 +125,7 @@ def test_each_small_limit_is_where_the_docs_put_it(site, user):
 
 def test_a_user_s_categories_have_a_limit(site, user):
     def add(numbers):
-        categories = dict.fromkeys(map(str, numbers), False)
+        categories = dict.fromkeys(map(str, numbers), True)
         return site.away.ask("PUT", f"{user.path}/preferences", {"categories": categories})
 
     assert [add(range(500)).status, add(range(500, 1000)).status] == [200, 200]
