@@ -65,7 +65,8 @@ def overdue(lab):
             until(
                 lambda: time.sleep(0.2) or site.written("aggregated-notifications") >= windows, 300
             )
-            until(lambda: _lateness(worker) < 1)
+            # A window that has been closed ends again a minute later, and may be late once more.
+            until(lambda: _lateness(worker) < time.monotonic() - began - 1)
             seconds = time.monotonic() - began
         yield Figure("a million overdue windows", seconds, "s", at_most=20)
         yield Figure("slowest OTP meanwhile", max(codes.waits) * 1000, "ms")

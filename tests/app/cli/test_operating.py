@@ -200,9 +200,9 @@ def test_the_alerts_panels_and_docs_name_only_metrics_that_exist(live, person):
     panels = json.loads((monitoring / "grafana.json").read_text())["panels"]
     queries = [rule["expr"] for group in groups for rule in group["rules"]]
     queries += [target["expr"] for panel in panels for target in panel["targets"]]
-    # These have samples only while something is held.
-    held = {"belfry_held_messages", "belfry_held_seconds"}
-    names = {sample.name for sample in samples} | held
+    # Some have no samples until there is something to count.
+    declared = re.findall(r"# TYPE (\w+) (?:counter|gauge)", live.api.using(None).get("/metrics"))
+    names = {sample.name for sample in samples} | set(declared)
     used = set(re.findall(r"belfry_\w+", " ".join(queries)))
     documented = set(re.findall(r"belfry_\w+", (ROOT / "docs" / "operating.md").read_text()))
 
@@ -212,7 +212,7 @@ def test_the_alerts_panels_and_docs_name_only_metrics_that_exist(live, person):
     }
     for name, selector in re.findall(r"(belfry_\w+)\{(.*?)\}", " ".join(queries)):
         labels = (sample.labels for sample in samples if sample.name == name)
-        own = ("channel", "priority", "reason") if name in held else next(labels)
+        own = ("channel", "priority", "reason") if "_held_" in name else next(labels)
         assert set(re.findall(r"(\w+)[!=]", selector)) <= {*own, "job"}, name
     values = {value for sample in samples for value in sample.labels.values()}
     assert values.isdisjoint({person.id, "unbounded", "code", "tests"})
