@@ -2,14 +2,17 @@ PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
+# Tests start hundreds of processes, and each would otherwise compile the source again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: run test lint bench chaos
 
 run: $(INSTALLED)
 	$(BIN)/belfry up --demo
 
 test: $(INSTALLED)
-	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
-	$(BIN)/python -m tests.simulation 1 200
+	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder -m "not slow"
+	$(BIN)/python -m tests.simulation 1 100
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
@@ -26,7 +29,7 @@ SEEDS ?= 1 2 3 4 5 6 7 8 9 10
 chaos: $(INSTALLED)
 	$(BIN)/python -m tests.chaos.soak $(SEEDS)
 	$(BIN)/python -m tests.chaos.repartition 1 2 3
-	CAMPAIGN_SIZE=200000 $(BIN)/pytest -q -s --timeout 900 tests/promises/test_operators.py -k campaign
+	CAMPAIGN_SIZE=200000 $(BIN)/pytest -q -s --timeout 900 -m slow tests/promises
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

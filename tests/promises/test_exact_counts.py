@@ -87,6 +87,7 @@ def test_through_workers_joining_freezing_and_leaving(deploy):
     assert first.process.poll() is None
 
 
+@pytest.mark.slow
 def test_through_kill_9_of_the_broker(tmp_path):
     with (
         LocalBroker(tmp_path / "kafka") as kafka,

@@ -117,6 +117,7 @@ def test_a_missing_write_acl_holds_only_what_needs_that_topic(secure, guarded):
     until(lambda: len(letters.all()) == 20 and outputs.all())
 
 
+@pytest.mark.slow
 def test_offers_wait_while_their_receipts_may_not_be_read(secure, guarded, twilio):
     site, receipts = guarded, f"{guarded.group}-delivery-receipts"
     planned = site.worker(start=False).run("topics", "plan").stdout

@@ -39,6 +39,7 @@ def test_half_open_connections_are_given_up_and_the_worker_says_that_it_is_not_r
     until(lambda: worker.ready)
 
 
+@pytest.mark.slow
 def test_a_round_trip_of_700_ms_is_slow_but_sends(far, twilio):
     site, worker, link = far
     link.round_trip_s = 0.7

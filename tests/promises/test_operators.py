@@ -5,6 +5,7 @@ import time
 from collections import Counter
 from contextlib import closing
 
+import pytest
 import rocksdict
 from confluent_kafka import TopicPartition
 
@@ -17,6 +18,7 @@ from tests.support.traffic import UNRESTRICTED, populate, request, send, templat
 CAMPAIGN_SIZE = int(os.environ.get("CAMPAIGN_SIZE", "20000"))
 
 
+@pytest.mark.slow
 def test_a_campaign_that_is_cancelled_and_corrected_reaches_each_user_once(deploy, twilio):
     users = CAMPAIGN_SIZE
     site = deploy(**UNRESTRICTED, providers={"sms": twilio.settings})

@@ -3,6 +3,8 @@
 import time
 from datetime import UTC, datetime, timedelta
 
+import pytest
+
 from tests.support.deployment import until
 from tests.support.traffic import (
     UNRESTRICTED,
@@ -16,6 +18,7 @@ from tests.support.traffic import (
 )
 
 
+@pytest.mark.slow
 def test_repeated_keys_through_kill_9_give_one_notification_each(deploy, twilio):
     site = deploy(
         **UNRESTRICTED,
@@ -35,6 +38,7 @@ def test_repeated_keys_through_kill_9_give_one_notification_each(deploy, twilio)
     assert not ledger.faults(keys, twilio.accepted)
 
 
+@pytest.mark.slow
 def test_schedules_and_deferrals_survive_a_wiped_disk(deploy, twilio):
     site = deploy(**UNRESTRICTED, providers={"sms": twilio.settings}, kafka={"instance_id": "only"})
     worker = site.worker()
@@ -65,6 +69,7 @@ def test_schedules_and_deferrals_survive_a_wiped_disk(deploy, twilio):
     assert [each["status"] for each in history] == ["sent", "sent"]
 
 
+@pytest.mark.slow
 def test_a_request_that_overtakes_its_user_is_not_rejected(deploy, twilio):
     site = deploy(**UNRESTRICTED, providers={"sms": twilio.settings})
     worker = site.worker()

@@ -5,6 +5,8 @@ import time
 from bisect import bisect_left
 from collections import Counter
 
+import pytest
+
 from tests.support.deployment import until
 from tests.support.fakes import HANG, Delay, FakeApns, FakeFcm, FakeSmtp, FakeTwilio, Refuse
 from tests.support.traffic import UNRESTRICTED, Ledger, populate, send
@@ -60,6 +62,7 @@ def watch_for_stalls(fake):
     return gaps
 
 
+@pytest.mark.slow
 def test_two_workers_keep_to_one_rate_and_a_code_overtakes_100_000_offers(deploy, twilio):
     rate, stalls = 200, watch_for_stalls(twilio)
     site = deploy(**UNRESTRICTED, providers={"sms": twilio.settings | {"rate_per_second": rate}})
@@ -105,6 +108,7 @@ def test_kill_9_while_sending_loses_no_code_and_repeats_no_offer(deploy, twilio)
     assert ledger.summary(offers, twilio.accepted)["never arrived"] < 4 * 50
 
 
+@pytest.mark.slow
 def test_five_kills_in_bursts_of_10_000_offers_lose_under_50_each_and_repeat_none(deploy, twilio):
     twilio.behaviour = lambda call: Delay(0.2)
     provider = twilio.settings | {"timeout": "5s"}

@@ -103,7 +103,7 @@ def test_those_that_expire_or_are_cancelled_leave_the_line():
     world.cancel(world.send("order"))
     world.advance("1s")
     last = world.send("order", text="last")
-    world.advance("1m")
+    world.advance("70s")  # The line is looked at every few seconds.
     assert world.outcome(brief) == ("expired", "ttl_passed")
     assert waiting(world) == 1
     world.order("resume", "provider", "sms")

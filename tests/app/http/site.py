@@ -73,9 +73,7 @@ class Site(ExitStack):
         self.deployment.until_shared_by(2)
         until(lambda: all(worker.ready for worker in self.workers))
         for file in TEMPLATES.iterdir():
-            template = tomllib.loads(file.read_text("utf-8"))
-            template.pop("limit", None)  # Tests send one user more codes than a person asks for.
-            self.home.put(f"/v1/templates/{file.stem}", template)
+            self.home.put(f"/v1/templates/{file.stem}", tomllib.loads(file.read_text("utf-8")))
 
     def user_id(self, owner=None):
         """One that is new, and that `owner` answers for without passing the request on."""

@@ -147,6 +147,7 @@ def test_a_template_that_was_just_put_is_used_by_every_worker(site, user):
     for number in range(10):
         template = site.away.get("/v1/templates/password_reset")
         template["locales"]["en"]["email"]["body"] = f"Version {number}"
+        del template["limit"]
         version = site.away.put("/v1/templates/edited", template)["version"]
         request = user.request("edited", variables={"token": "a"})
         reaches(site.home, send(site.home, request), "sent")

@@ -54,18 +54,19 @@ def settle(site, user):
         suppression_of(site.home, phone)
 
 
-def test_receipts_may_come_twice_and_in_any_order(site, user):
-    sent = []
-    for order in permutations(["queued", "sent", "delivered"]):
+def test_receipts_may_come_twice_and_in_any_order(site):
+    sent, users = [], [site.user(), site.user()]  # One would reach the code's limit.
+    for order, user in zip(permutations(["queued", "sent", "delivered"]), users * 3, strict=True):
         notification_id, text = text_to(site, user)
         assert {site.twilio.post_status(text, status) for status in order * 2} == {204}
         sent.append(notification_id)
-    settle(site, user)
+    for user in users:
+        settle(site, user)
     for notification_id in sent:
         reaches(site.away, notification_id, "delivered")
         events = site.away.get(f"/v1/notifications/{notification_id}/events")["items"]
         assert [event["status"] for event in events].count("delivered") == 1
-    assert len(site.texts_for(user)) == len(sent)
+    assert [len(site.texts_for(user)) for user in users] == [3, 3]
 
 
 def test_a_failure_reported_by_webhook_shows_its_code(site, user):
