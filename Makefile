@@ -29,7 +29,7 @@ SEEDS ?= 1 2 3 4 5 6 7 8 9 10
 chaos: $(INSTALLED)
 	$(BIN)/python -m tests.chaos.soak $(SEEDS)
 	$(BIN)/python -m tests.chaos.repartition 1 2 3
-	CAMPAIGN_SIZE=200000 $(BIN)/pytest -q -s --timeout 900 -m slow tests/promises
+	CAMPAIGN_SIZE=200000 $(BIN)/pytest -q -s --timeout 900 -m slow
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -63,6 +63,7 @@ def test_opt_outs_and_sign_ups_behind_an_open_transaction_are_waited_for(site, t
     assert ledger.until_final(newcomers) == {"sent": 20}
 
 
+@pytest.mark.slow
 def test_a_producer_that_always_has_a_transaction_open_does_not_starve_marketing(site):
     populate(site, site.worker().api, 20)
     producer, done = upstream(site), threading.Event()

@@ -43,6 +43,7 @@ def test_a_template_that_this_release_cannot_read_holds_only_its_own_requests(si
 
 
 @pytest.mark.parametrize(("broken", "sound"), [("offer", "code"), ("code", "offer")])
+@pytest.mark.slow
 def test_an_agent_that_keeps_raising_pauses_alone_and_fails_readiness_only_for_codes(
     site, tmp_path, broken, sound
 ):
@@ -101,6 +102,7 @@ def guarded(secure, tmp_path, twilio):
         yield site
 
 
+@pytest.mark.slow
 def test_a_missing_write_acl_holds_only_what_needs_that_topic(secure, guarded):
     secure.allow("TOPIC", (site := guarded).topic(""), "READ")
     worker = site.worker()
@@ -155,6 +157,7 @@ def test_a_code_overtakes_slow_renders_of_marketing(site, twilio, tmp_path, inte
     assert len(twilio.calls) < 400
 
 
+@pytest.mark.slow
 def test_a_burst_stays_within_the_limit_on_open_files(deploy, twilio):
     twilio.behaviour = lambda call: Delay(0.5)
     site = deploy(**UNRESTRICTED, providers={"sms": twilio.settings})

@@ -28,6 +28,7 @@ def far(linked, twilio, tmp_path):
     link.mend()
 
 
+@pytest.mark.slow
 def test_half_open_connections_are_given_up_and_the_worker_says_that_it_is_not_ready(far, twilio):
     site, worker, link = far
     link.half_open()

@@ -101,6 +101,7 @@ def test_after_an_erasure_no_table_reply_or_later_output_names_the_person(deploy
     assert [trace for trace in traces if trace in seen] == []
 
 
+@pytest.mark.slow
 def test_a_schedule_that_outlasts_the_history_can_be_read_and_cancelled(deploy, twilio):
     site = deploy(providers={"sms": twilio.settings})
     worker = site.worker()

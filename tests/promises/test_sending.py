@@ -12,6 +12,7 @@ from tests.support.fakes import HANG, Delay, FakeApns, FakeFcm, FakeSmtp, FakeTw
 from tests.support.traffic import UNRESTRICTED, Ledger, populate, send
 
 
+@pytest.mark.slow
 def test_an_sms_outage_loses_nothing_and_holds_up_no_other_channel(deploy, twilio, tmp_path):
     with FakeTwilio() as second, FakeSmtp(tmp_path) as smtp, FakeFcm(tmp_path) as fcm:
         fakes = {"first": twilio, "second": second, "mail": smtp, "android": fcm}

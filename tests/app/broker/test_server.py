@@ -142,6 +142,7 @@ def test_a_transaction_left_open_by_kill_9_does_not_block_readers(broker):
     assert read_committed(broker, "ledger", 2) == [b"committed", b"after"]
 
 
+@pytest.mark.slow
 def test_the_command_takes_its_processes_with_it_however_it_ends(tmp_path):
     first = LocalBroker(tmp_path / "kafka")
     with belfry_broker(tmp_path, first.bootstrap) as (command, orphans):

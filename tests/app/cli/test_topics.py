@@ -135,6 +135,7 @@ def test_a_worker_refuses_its_own_topics_with_the_wrong_size_or_policy(deploy):
     ("kafka", "copies", "in_sync"),
     [({}, 3, "2"), ({"replication_factor": 2, "min_insync_replicas": 1}, 2, "1")],
 )
+@pytest.mark.slow
 def test_three_brokers_keep_three_copies_unless_told_otherwise(cluster, kafka, copies, in_sync):
     site = Site(cluster.bootstrap)
     assert site.run("create", **kafka).exit_code == 0

@@ -111,6 +111,7 @@ def test_with_no_keys_a_malformed_user_token_still_opens_no_inbox(up, token):
 
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.slow
 def test_it_leaves_no_process_and_keeps_its_data(up, ending):
     user, window = f"/v1/users/{ending.name}", "/v1/aggregation/window/like:post_1:kept"
     before = up.api.ask("GET", window).body.get("count", 0)

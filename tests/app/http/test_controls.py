@@ -2,6 +2,8 @@
 
 from concurrent.futures import ThreadPoolExecutor, wait
 
+import pytest
+
 from tests.support.broker import free_port
 from tests.support.deployment import until
 from tests.support.traffic import template
@@ -29,6 +31,7 @@ def test_a_dead_worker_does_not_stop_a_switch(deploy):
     assert [each["name"] for each in first.api.post("/v1/switches", CANCEL)["items"]] == ["spring"]
 
 
+@pytest.mark.slow
 def test_a_worker_that_cannot_be_reached_is_named_and_gets_the_change_anyway(deploy):
     site, nowhere = deploy(), f"http://127.0.0.1:{free_port()}"
     first, second = site.pair(http={"advertised_url": nowhere})
