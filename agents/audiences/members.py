@@ -1,7 +1,5 @@
 """Joins and leaves audiences, and lists their members. Each lives on the member's partition."""
 
-from itertools import islice
-
 from agents.runtime.batch import Batch
 from schemas.audiences import EVERYONE, FanOut
 from schemas.errors import TooLarge
@@ -57,13 +55,12 @@ def next_page(batch: Batch, fan_out: FanOut, size: int) -> tuple[list[str], byte
     An id is empty for a user whose own is not known: see `agents/users/id_backfill.py`.
     """
     if fan_out.audience == EVERYONE:
-        users = islice(batch.scan(USERS, b"", fan_out.cursor), size)
+        users, cursor = batch.page(USERS, fan_out.cursor, size)
         page = [(key, u.id, u.created_ms if _is_person(u) else None) for key, u in users]
     else:
         prefix = audience_prefix(fan_out.audience)
-        members = islice(batch.scan(MEMBERSHIPS, prefix, fan_out.cursor), size)
+        members, cursor = batch.page(MEMBERSHIPS, fan_out.cursor, size, prefix)
         page = [(key[len(prefix) :], each.user_id, each.since_ms) for key, each in members]
-    cursor = page[-1][0] + b"\0" if len(page) == size else b""
     for number, count in fan_out.origins:
         page = [each for each in page if hash_in_key(each[0]) % count == number]
     started_ms = fan_out.started_ms

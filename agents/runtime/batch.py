@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import islice
 from math import inf
 from time import monotonic
 from typing import Any
@@ -98,6 +99,13 @@ class Batch:
             if len(page) < size:
                 return
             cursor, size = page[-1][0] + b"\0", min(size * 4, _SCAN_PAGE)
+
+    def page[V](
+        self, table: Table[V], cursor: bytes, size: int, prefix: bytes = b""
+    ) -> tuple[list[tuple[bytes, V]], bytes]:
+        """Up to `size` entries of a `scan`, and the next cursor, which is empty at the end."""
+        entries = list(islice(self.scan(table, prefix, cursor), size))
+        return entries, entries[-1][0][len(prefix) :] + b"\0" if len(entries) == size else b""
 
     def keys(self, table: Table[Any], prefix: bytes, limit: int) -> list[bytes]:
         return [key for key, _ in self._view(table).scan(prefix, prefix_end(prefix), limit)]

@@ -43,7 +43,6 @@ from tables.erasures import (
 from tables.groups import decode_person, split_person_key
 from tables.history import ID_IN_USE
 from tables.inbox import ROWS
-from tables.table import Table
 from tables.users import NOBODY, USERS
 
 ENTRIES_PER_SLICE = 2000
@@ -131,7 +130,7 @@ class ErasureSweeper(DeliveryAgent[Erasure]):
     def _sweep_people(self, batch: Batch, cursor: bytes) -> bytes:
         """Move the erased to `DEPARTED`, since a person's key does not lead to their group."""
         table, erased = self._aggregate.stored.people, self.dependencies.controls.erased
-        page, cursor = _slice(batch, table, cursor)
+        page, cursor = batch.page(table, cursor, ENTRIES_PER_SLICE)
         for key, person in page:
             if erasure_marker(actor_id := split_person_key(key)[1]) in erased:
                 person.name = person.data = None
@@ -142,7 +141,7 @@ class ErasureSweeper(DeliveryAgent[Erasure]):
     def _sweep_groups(self, batch: Batch, sweep: Sweep) -> bytes:
         """Discount the erased from each group. One that has lost many may take several slices."""
         table, erased = self._aggregate.stored.groups, self.dependencies.controls.erased
-        page, cursor = _slice(batch, table, sweep.cursor)
+        page, cursor = batch.page(table, sweep.cursor, ENTRIES_PER_SLICE)
         emit, room = self._aggregate.emitter(batch), ENTRIES_PER_SLICE
         for key, group in page:
             if erasure_marker(group.target_user_id) in erased:
@@ -172,7 +171,7 @@ class ErasureSweeper(DeliveryAgent[Erasure]):
 
     def _sweep_rows(self, batch: Batch, cursor: bytes) -> bytes:
         """For the rows whose groups have ended, and so can send no correction."""
-        page, cursor = _slice(batch, ROWS, cursor)
+        page, cursor = batch.page(ROWS, cursor, ENTRIES_PER_SLICE)
         with UnitOfWork(self.dependencies, batch) as uow:
             for key, row in page:
                 if not names_any(row.actors, row.data_by, uow.controls.erased):
@@ -192,7 +191,7 @@ class ErasureSweeper(DeliveryAgent[Erasure]):
     def _answer(self, batch: Batch, cursor: bytes, covers: int) -> bytes:
         """Clear away the departed, and then tell each request's user."""
         if cursor != _ANSWERING:
-            page, cursor = _slice(batch, DEPARTED, cursor)
+            page, cursor = batch.page(DEPARTED, cursor, ENTRIES_PER_SLICE)
             for key, _ in page:
                 batch.delete(DEPARTED, key)
             return cursor or _ANSWERING
@@ -220,8 +219,3 @@ class ErasureSweeper(DeliveryAgent[Erasure]):
         uow.report_erasure(awaited.user_id, "erased", ID_IN_USE if is_in_use else None)
         for erase in self._on_erased:
             batch.after_commit(partial(erase, awaited.user_id))
-
-
-def _slice[V](batch: Batch, table: Table[V], cursor: bytes) -> tuple[list[tuple[bytes, V]], bytes]:
-    page = list(islice(batch.scan(table, b"", cursor), ENTRIES_PER_SLICE))
-    return page, page[-1][0] + b"\0" if len(page) == ENTRIES_PER_SLICE else b""

@@ -6,7 +6,6 @@ of no address, on which its user is saved.
 """
 
 from collections.abc import Callable
-from itertools import islice
 from typing import Any
 
 from agents.runtime.batch import Batch
@@ -38,13 +37,11 @@ def advance(batch: Batch) -> bool:
     if progress.done_ms:
         return False
     table, id_in = SOURCES[progress.stage]
-    page = list(islice(batch.scan(table, b"", progress.cursor), _PAGE_SIZE))
+    page, progress.cursor = batch.page(table, progress.cursor, _PAGE_SIZE)
     for user_id in dict.fromkeys(filter(None, (id_in(value) for _, value in page))):
         batch.post(ADDRESS_NEWS, hash_of(user_id), AddressNews(user_id, b"", "usable", 0))
-    if len(page) == _PAGE_SIZE:
-        progress.cursor = page[-1][0] + b"\0"
-    else:
-        progress.stage, progress.cursor = progress.stage + 1, b""
+    if not progress.cursor:
+        progress.stage += 1
     progress.done_ms = batch.now_ms if progress.stage == len(SOURCES) else 0
     batch.put(MIGRATIONS, _KEY, progress)
     return not progress.done_ms
