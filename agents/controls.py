@@ -53,6 +53,8 @@ class Controls:
     def __init__(self, http: HttpSettings | None = None, faults: Faults | None = None) -> None:
         self.switches: dict[tuple[str, str, str | None], Switch] = {}
         """By action, target and name."""
+        self._actions: set[str] = set()
+        """Of the switches that could be on a message, so that most messages need no lookup."""
         self.erased: set[int] = set()
         """The `erasure_marker` of everyone erased lately."""
         self.returned: dict[int, int] = {}
@@ -101,6 +103,7 @@ class Controls:
             self.switches.pop((action, target, name), None)
             if value:
                 self.switches[action, target, name] = msgspec.json.decode(value, type=Switch)
+            self._actions = {action for action, target, _ in self.switches if target != "provider"}
         elif read := self._readers.get(kind):
             read(name, value)
             if kind.startswith(CATEGORY.name):
@@ -170,13 +173,14 @@ class Controls:
         return marker in self.erased or at_ms < self.returned.get(marker, 0)
 
     def pauses(self, about: NotificationMeta) -> bool:
-        return bool(self.switches and any(self._switches_on("pause", about)))
+        return "pause" in self._actions and any(self._switches_on("pause", about))
 
     def cancels(self, about: NotificationMeta) -> bool:
-        if not self.switches:
-            return False
-        cancels = filter(None, self._switches_on("cancel", about))
-        return any(about.submitted_ms <= switch.at_ms for switch in cancels)
+        if "cancel" in self._actions:  # A cancel stays for good, so this must be cheap too.
+            for switch in self._switches_on("cancel", about):
+                if switch and about.submitted_ms <= switch.at_ms:
+                    return True
+        return False
 
     def pauses_provider(self, name: str) -> bool:
         return ("pause", "provider", name) in self.switches

@@ -22,7 +22,8 @@ from agents.aggregation.agent import Aggregate
 from agents.audiences.agent import Audiences
 from agents.channels import channels_with_senders, provider_channels
 from agents.controls import Controls
-from agents.delivery.dispatcher import CallRunner, ProviderDispatcher
+from agents.delivery.calls import CallRunner
+from agents.delivery.dispatcher import ProviderDispatcher
 from agents.delivery.held_letters import HeldLetters
 from agents.delivery.provider_router import ProviderRouter
 from agents.delivery.receipts import Receipts

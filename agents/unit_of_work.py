@@ -87,12 +87,9 @@ class UnitOfWork:
         self.settings = dependencies.settings.delivery
         self._now = as_datetime(batch.now_ms)
         self.events: list[StatusEvent] = []
-        self.campaign_counts = CampaignCounts(int)
-        self.campaign_submissions: dict[str, int] = {}
-        self.may_have_obstacles = not (
-            dependencies.public_url and batch.has(ROWS) and batch.has(INBOXES)
-        )
-        """Whether a message may have to wait for its unsubscribe link, or for the inbox."""
+        self.campaign_counts = CampaignCounts()
+        self.has_inbox = batch.has(ROWS) and batch.has(INBOXES)
+        """False while its tables are being restored."""
         self.user_keys: dict[str, bytes] = {}
         """Of those that have been fetched."""
         self._users: dict[str, User | None] = {}
@@ -108,8 +105,8 @@ class UnitOfWork:
             batch.put_all(USERS, self._changed_users)
         if self._counters:
             batch.put_all(FREQUENCY_COUNTERS, self._counters)
-        if self.campaign_counts and not fault[0]:
-            self.campaign_counts.save(batch, self.campaign_submissions)
+        if not fault[0]:
+            self.campaign_counts.save(batch)
         if self.events:
             keys = [event.user_id or "" for event in self.events]
             headers = [
@@ -151,19 +148,13 @@ class UnitOfWork:
         return self._counters[key]
 
     def report(
-        self,
-        pending: PendingNotification,
-        status: Status,
-        why: Why,
-        detail: str | None = None,
-        *,
-        is_counted: bool = True,
+        self, pending: PendingNotification, status: Status, why: Why, detail: str | None = None
     ) -> None:
         """Emit a status of the notification as a whole."""
         pending.events += 1
         event_id = f"{pending.about.id}.{pending.events - 1}"
         self._emit(event_id, pending.about, status, why, detail, pending.due_ms)
-        if (campaign_id := pending.about.campaign_id) and is_counted:
+        if campaign_id := pending.about.campaign_id:
             pending.status = self.campaign_counts.move(campaign_id, WHOLE, pending.status, status)
 
     def report_delivery(

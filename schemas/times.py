@@ -136,6 +136,7 @@ def check_recent(at: Time, field: str) -> None:
 
 
 @lru_cache(256)
+@lru_cache(256)  # A batch's status events share a few times.
 def as_datetime(at_ms: int) -> datetime:
     return _EPOCH + _MILLISECOND * at_ms
 

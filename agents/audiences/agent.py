@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from agents.aggregation.agent import Aggregate
 from agents.audiences import members
 from agents.routing.agent import Router
-from agents.routing.notification import close, read_request, store
+from agents.routing.notification import end, read_request, store
 from agents.runtime.agent import Agent
 from agents.runtime.batch import Batch
 from agents.unit_of_work import DeliveryAgent, Dependencies, UnitOfWork
@@ -30,7 +30,7 @@ from schemas.ids import hash_in_id, hash_in_key, id_key, new_id, partition_of
 from schemas.requests import Request
 from schemas.times import SECOND_MS
 from tables.audiences import FAN_OUTS, fan_out_key
-from tables.campaigns import CAMPAIGNS, EMPTY, WHOLE
+from tables.campaigns import CAMPAIGNS, WHOLE
 from tables.moves import timer_everywhere
 from tables.notifications import PENDING, TIMERS, Answers, PendingNotification
 from tables.timers import Timers
@@ -152,11 +152,13 @@ def _count_answer(uow: UnitOfWork, done: FanOutDone) -> None:
     if share < 1:
         pending.answers = Answers(str(share), count)
         return store(uow, pending)
-    uow.campaign_counts[pending.about.campaign_id or "", WHOLE, EMPTY] += not count
-    close(uow, pending)
-    # Its members stand for it in the totals.
+    campaign_id = pending.about.campaign_id or ""
+    if not count:
+        uow.campaign_counts.note_empty_audience(campaign_id)
     if uow.controls.cancels(pending.about):
-        return uow.report(pending, "cancelled", "cancelled_by_operator", is_counted=False)
-    if count:
-        return uow.report(pending, "sent", "fanned_out", f"members: {count}", is_counted=False)
-    return uow.report(pending, "suppressed", "empty_audience", is_counted=False)
+        end(uow, pending, "cancelled", "cancelled_by_operator")
+    elif count:
+        end(uow, pending, "sent", "fanned_out", f"members: {count}")
+    else:
+        end(uow, pending, "suppressed", "empty_audience")
+    return uow.campaign_counts.remove(campaign_id, WHOLE, pending.status)

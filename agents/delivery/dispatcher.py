@@ -6,24 +6,22 @@ it. A lease that ends with no mark was never called, and is sent again with no r
 """
 
 import logging
-from collections import defaultdict, deque
-from collections.abc import Callable, Coroutine
-from contextlib import AbstractContextManager
+from collections import deque
+from collections.abc import Callable
 from functools import partial
 from math import inf
-from typing import Any, Protocol, get_args
-
-from msgspec import Struct
+from typing import get_args
 
 from agents.channels import get_channel
 from agents.delivery.breaker import Breaker, BreakerState
+from agents.delivery.calls import CallRunner, ProviderCall, start_marks
 from agents.delivery.endpoint_limits import EndpointLimits, Place
 from agents.delivery.outcomes import receipt_for
 from agents.delivery.rate_limiter import RateLimiter
 from agents.providers import base
 from agents.runtime.group_view import GroupView
 from schemas.content import Priority
-from schemas.deliveries import Receipt, RejectionKind, StartMark
+from schemas.deliveries import Receipt, RejectionKind
 from schemas.providers import CommonSettings
 
 log = logging.getLogger(__name__)
@@ -42,37 +40,6 @@ _STALL_MS, _STALL_CALLS = 2000, 5
 _RECHECK_MS, _CONNECTING_MS = 200, 2
 # Of the last so many results, most must be good before a suspect verdict on an address is believed.
 _VERDICTS_WEIGHED = 20
-
-
-class CallRunner(Protocol):
-    """The event loop, or the simulator's stand-in for it."""
-
-    def now_ms(self) -> int: ...
-    def monotonic_ms(self) -> int: ...
-    def spawn(self, work: Coroutine[Any, Any, None]) -> None: ...
-    def later(self, delay_ms: int, action: Callable[[], None]) -> None: ...
-    def report(self, receipt: Receipt) -> None: ...
-
-    def mark(self, marks: list[tuple[int, StartMark]], then: Callable[[bool], None]) -> None:
-        """Write each to its partition, and then say whether Kafka has them all."""
-
-    @property
-    def reporting_late(self) -> bool:
-        """Whether outcomes are known here that may not have reached their topic."""
-
-
-class ProviderCall(Struct, gc=False):
-    message: base.Message
-    partition: int
-    start_by_ms: int
-    lease_ms: int
-    is_probe: bool
-    needs_mark: bool
-    is_decisive: bool
-    """False if the token may be another provider's, so that a refusal says nothing of our setup."""
-    place: Place | None
-    """What it holds of the provider's `endpoints`."""
-    span: AbstractContextManager[None] | None = None
 
 
 class ProviderDispatcher:
@@ -213,7 +180,7 @@ class ProviderDispatcher:
                 self._runner.spawn(self._work(call))
         if unmarked:
             self._is_marking = True
-            self._runner.mark(_start_marks(unmarked), partial(self._on_marked, unmarked))
+            self._runner.mark(start_marks(unmarked), partial(self._on_marked, unmarked))
         elif capacity <= 0 and not self._is_marking:
             self._wake_in(_CONNECTING_MS, self._clock())
 
@@ -348,10 +315,3 @@ class ProviderDispatcher:
     def _log_if_opened(self, was_closed: bool, code: str | None) -> None:
         if was_closed and self.breaker == "open":
             log.error("Resting the provider %s, which keeps failing: %s", self.name, code)
-
-
-def _start_marks(calls: list[ProviderCall]) -> list[tuple[int, StartMark]]:
-    ids = defaultdict[tuple[int, int], list[str]](list)
-    for call in calls:
-        ids[call.partition, call.lease_ms].append(call.message.delivery_id)
-    return [(partition, StartMark(lease_ms, own)) for (partition, lease_ms), own in ids.items()]

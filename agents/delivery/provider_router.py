@@ -6,7 +6,8 @@ from math import inf
 
 from agents.channels import provider_channels
 from agents.delivery import token_rules
-from agents.delivery.dispatcher import CallRunner, ProviderDispatcher
+from agents.delivery.calls import CallRunner
+from agents.delivery.dispatcher import ProviderDispatcher
 from schemas.content import ChannelName, Platform, Priority
 from schemas.deliveries import Delivery
 from schemas.errors import BelfryError

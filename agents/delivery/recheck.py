@@ -7,7 +7,7 @@ from agents.controls import TemplateUnreadable
 from agents.delivery import attachments, lifecycle, retry, send_rules
 from agents.inbox.rows import Inbox
 from agents.providers.base import Message
-from agents.routing import dispatch, groups, hours
+from agents.routing import dispatch, groups, hours, rendering
 from agents.templates import RenderError
 from agents.unit_of_work import UnitOfWork
 from agents.users import unsubscribe
@@ -131,7 +131,7 @@ def _message(uow: UnitOfWork, delivery: Delivery, user: User, until_ms: int) -> 
         return None
     try:
         if delivery.render_args:
-            message.content = dispatch.render_again(uow, delivery, delivery.render_args)
+            message.content = rendering.render_again(uow, delivery, delivery.render_args)
         elif delivery.collapse_key and not _fill_from_row(uow, delivery, user, message):
             return None
         elif delivery.silent and not delivery.collapse_key:  # It only updates the badge.
@@ -181,7 +181,7 @@ def _fill_from_row(uow: UnitOfWork, delivery: Delivery, user: User, message: Mes
             defer_briefly(uow, delivery, "no_public_url")
             return False
         variables["unsubscribe_url"] = message.unsubscribe_url = unsubscribe.url_for(uow, delivery)
-    message.content = dispatch.render(
+    message.content = rendering.render(
         uow, template, delivery.channel, variables, user, delivery.about
     )
     return True

@@ -120,8 +120,8 @@ def _route_again(uow: UnitOfWork, pending: PendingNotification) -> None:
                 branding.pin(uow.controls, about, current, about.brand)
                 about.template_version = current.version
     if not pending.step:  # The deliveries that failed are made afresh.
-        for channel, _ in pending.failed if about.campaign_id else ():
-            uow.campaign_counts[about.campaign_id or "", channel, "failed"] -= 1
+        for channel, _ in pending.failed:
+            uow.campaign_counts.remove(about.campaign_id, channel, "failed")
         pending.failed = ()
     pending.stage = "route" if about.template_version else "admit"
     pending.due_ms = pending.start_ms = uow.now_ms

@@ -15,7 +15,8 @@ from typing import Any
 from agents.channels import Channel, get_channel
 from agents.delivery import lifecycle, recheck, retry, states, token_rules
 from agents.delivery.backlog import Backlog, awaited_place
-from agents.delivery.dispatcher import ProviderCall, ProviderDispatcher
+from agents.delivery.calls import ProviderCall
+from agents.delivery.dispatcher import ProviderDispatcher
 from agents.delivery.endpoint_limits import Place, place_of
 from agents.delivery.receipt_rules import is_repeatable
 from agents.providers.base import Message
@@ -168,8 +169,8 @@ class Sender(DeliveryAgent[Delivery]):
                 uow.fetch_counters(delivery.about.user_id for delivery in deliveries.values())
             for key, delivery in deliveries.items():
                 if key in marks:  # It has fallen back, and the router has said so.
-                    if (campaign_id := delivery.about.campaign_id) and delivery.status:
-                        uow.campaign_counts[campaign_id, delivery.channel, delivery.status] -= 1
+                    campaign_id = delivery.about.campaign_id
+                    uow.campaign_counts.remove(campaign_id, delivery.channel, delivery.status)
                     continue
                 mark = marks.get(key[:_NOTIFICATION_KEY_BYTES])
                 if not (message := recheck.prepare(uow, delivery, mark, has_turn=has_turn)):

@@ -15,7 +15,6 @@ from schemas.errors import Forbidden, Invalid, NotFound, OverQuota, Unavailable
 from schemas.ids import hash_in_key, id_key, key_for, new_id
 from schemas.limits import parse_limit
 from schemas.requests import Request
-from tables.campaigns import ACCEPTED, WHOLE
 from tables.notifications import (
     DELIVERIES,
     FREQUENCY_COUNTERS,
@@ -26,8 +25,6 @@ from tables.notifications import (
     PendingNotification,
     reached_key,
 )
-
-__all__ = ["Refusal", "Verdict", "admit", "describe"]
 
 Verdict = Notification | str | Refusal
 """A new notification, the id of the one that the request repeats, or why not."""
@@ -163,8 +160,8 @@ def _check(
         problem = f"The template's limit is {limit} for each recipient"
         return Refusal("recipient_limit", OverQuota(problem, -(-wait_ms // 1000)))
     if campaign_id := about.campaign_id:
-        uow.campaign_counts[campaign_id, WHOLE, ACCEPTED] += not request.audience
-        uow.campaign_submissions[campaign_id] = about.submitted_ms
+        is_to_audience = request.audience is not None
+        uow.campaign_counts.accept(campaign_id, about.submitted_ms, is_to_audience=is_to_audience)
     if request.attachments:
         attachments.store(uow, pending, request)
     return Notification(pending, request, template)

@@ -6,7 +6,8 @@ from typing import Any
 
 from agents.delivery import letters, lifecycle, retry
 from agents.routing import admission, digests
-from agents.routing.admission import Refusal, Verdict
+from agents.routing.admission import Verdict
+from agents.routing.admission_rules import Refusal
 from agents.routing.notification import Notification, close, defer, end, read_request
 from agents.routing.route import due, resume, route
 from agents.runtime.agent import Agent, Lane

@@ -8,7 +8,7 @@ from collections import defaultdict
 from random import random
 
 from agents.inbox.rows import Inbox
-from agents.routing import digest_rules, dispatch, groups, hours, policy, step_rules
+from agents.routing import digest_rules, groups, policy, rendering, step_rules
 from agents.routing.notification import Notification, defer, end, reopen, steps_of
 from agents.templates import RenderError
 from agents.unit_of_work import UnitOfWork
@@ -33,12 +33,9 @@ def join(uow: UnitOfWork, notification: Notification, period: Period, user: User
     to = notification.request.to
     zone = (to and to.timezone) or profiles.zone_of(user) or uow.settings.default_timezone
     due_ms = digest_rules.due_ms(period, uow.now_ms, zone, uow.settings.digest_at)
-    if user.quiet and pending.about.priority == "marketing":
+    if pending.about.priority == "marketing":
         # A summary that waited out the quiet hours would show what was read or cancelled in them.
-        own_zone = profiles.zone_of(user) or uow.settings.default_timezone
-        opening = hours.next_opening((hours.outside_quiet_hours(user.quiet, own_zone),), due_ms)
-        if opening and opening.from_ms > due_ms:
-            due_ms = hours.spread(opening.from_ms, due_ms, random())
+        due_ms = policy.after_quiet_hours(user, uow.settings, due_ms, random())
     stored = _stored(uow, notification).items()
     key, digest = next(
         ((k, each) for k, each in stored if k == own_key or _holds_only(uow, each, own_key)),
@@ -159,7 +156,7 @@ def _renders(uow: UnitOfWork, notification: Notification, variables: dict[str, o
     user = uow.user(about.user_id) or NOBODY
     try:
         for channel in steps_of(notification)[notification.pending.step].channels:
-            dispatch.render(uow, notification.template, channel, variables, user, about)
+            rendering.render(uow, notification.template, channel, variables, user, about)
     except RenderError:
         return False
     return True

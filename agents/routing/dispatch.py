@@ -1,24 +1,19 @@
 """Puts a notification on one channel: one delivery for each address."""
 
-from collections.abc import Mapping
-from typing import Any
-
-import msgspec
-
 from agents.channels import Channel, queue_of
 from agents.delivery import letters, states
 from agents.delivery.storage import store_until
 from agents.inbox import rows
-from agents.routing import branding, step_rules
+from agents.routing import branding, policy, rendering, step_rules
 from agents.routing.notification import Notification
-from agents.routing.recipients import deliveries_for, is_direct
-from agents.templates import CompiledTemplate, RenderError
-from agents.templates.context import NO_CONTEXT, Context
+from agents.routing.recipients import deliveries_for
+from agents.templates import RenderError
+from agents.templates.context import NO_CONTEXT
 from agents.unit_of_work import UnitOfWork
-from agents.users import consent, profiles, unsubscribe
+from agents.users import consent, unsubscribe
 from schemas.addresses import fingerprint
-from schemas.content import ChannelName, Content
-from schemas.deliveries import EVENTS_PER_RUN, Delivery, NotificationMeta, RenderArgs
+from schemas.content import Content
+from schemas.deliveries import EVENTS_PER_RUN, Delivery, NotificationMeta
 from schemas.ids import ID_LENGTH, hash_in_id
 from schemas.limits import parse_limit
 from schemas.messages import AddressChange
@@ -58,8 +53,8 @@ def to_channel(
     """
     pending, to = notification.pending, notification.request.to
     about, template = pending.about, notification.template.template
-    direct = to is not None and is_direct(to)
-    exempt = consent.overrides_opt_outs(about, required=template.required, direct=direct)
+    is_urgent = about.priority == "transactional"
+    exempt = is_urgent and policy.is_exempt(about, notification.request, template)
     deadline_ms = pending.expires_ms or pending.start_ms + uow.settings.deadline
     deliveries = address(
         uow, about, user, channel, to, deadline_ms, exempt, pending.replays, earlier_uses
@@ -73,12 +68,11 @@ def to_channel(
         raise ChannelFailed("no_provider", len(deliveries))
     compiled, variables = notification.template, notification.request.variables
     unsubscribe_url = None
-    priority = about.priority
-    if priority != "transactional" and unsubscribe.needs_link(compiled, channel, priority):
+    if not is_urgent and unsubscribe.needs_link(compiled, channel, about.priority):
         unsubscribe_url = unsubscribe.url_for(uow, deliveries[0], to.locale if to else None)
         variables = {"unsubscribe_url": unsubscribe_url} | variables
-    locales, context = _locales(uow, user, to), NO_CONTEXT
-    locale, zone, default_locale = locales
+    locale, zone, default_locale = locales = rendering.locales_for(uow, user, to)
+    context = NO_CONTEXT
     if about.brand or about.layout or compiled.reads:
         context = branding.context_for_user(uow.controls, about, compiled, user)
     uow.batch.check_time()
@@ -90,8 +84,9 @@ def to_channel(
 
     if not channel.needs_provider:
         return [] if _to_inbox(uow, deliveries[0], compiled.id, content) else None
-    length = len(content.body) + len(content.html or "")
-    args = _shorter_than(length, variables, locales, context) if length > _SHORT_TEXT else None
+    args = None
+    if (length := len(content.body) + len(content.html or "")) > _SHORT_TEXT:
+        args = rendering.args_if_shorter(length, variables, locales, context)
     for delivery in deliveries:
         delivery.content, delivery.render_args = None if args else content, args
         delivery.unsubscribe_url = unsubscribe_url
@@ -181,8 +176,7 @@ def within_cap(uow: UnitOfWork, delivery: Delivery) -> bool:
 def can_reach(uow: UnitOfWork, notification: Notification, channel: Channel) -> bool:
     """Whether the channel has consent, an address and a provider. Nothing is reported."""
     about, to = notification.pending.about, notification.request.to
-    required = notification.template.template.required
-    exempt = consent.overrides_opt_outs(about, required=required, direct=is_direct(to))
+    exempt = policy.is_exempt(about, notification.request, notification.template.template)
     user = uow.user(about.user_id) or NOBODY
     deliveries, why = deliveries_for(about, user, channel, to, 0, exempt, uow.controls.opt_in)
     if about.brand and not why:
@@ -197,52 +191,6 @@ def end_all(
     """Report the final status of deliveries that were never queued."""
     for delivery in deliveries:
         uow.report_delivery(delivery, status, why, detail)
-
-
-def render(
-    uow: UnitOfWork,
-    template: CompiledTemplate,
-    channel: ChannelName,
-    variables: Mapping[str, Any],
-    user: User,
-    about: NotificationMeta,
-) -> Content:
-    """Render for a user's own locale and profile, with the brand and layout of `about`."""
-    uow.batch.check_time()
-    context = NO_CONTEXT
-    if about.brand or about.layout or template.reads:
-        context = branding.context_for_user(uow.controls, about, template, user)
-    return template.render(channel, variables, *_locales(uow, user, None), context)
-
-
-def render_again(uow: UnitOfWork, delivery: Delivery, args: RenderArgs) -> Content:
-    """The content that it had when it was routed. Raises `TemplateUnreadable`."""
-    uow.batch.check_time()
-    about = delivery.about
-    template = uow.controls.template(about.template_id or "", about.template_version)
-    assert template, "Versions of templates are never deleted"
-    variables, context = msgspec.json.decode(args.variables), NO_CONTEXT
-    if about.brand or about.layout or args.user:
-        context = branding.context_for(uow.controls, about, msgspec.json.decode(args.user or "{}"))
-    locales = (args.locale, args.zone, args.default_locale)
-    return template.render(delivery.channel, variables, *locales, context)
-
-
-def _shorter_than(
-    length: int, variables: Mapping[str, Any], locales: tuple[str, str, str], context: Context
-) -> RenderArgs | None:
-    """What to store in place of long content, if that would be less."""
-    encoded = msgspec.json.encode(variables).decode()
-    profile = msgspec.json.encode(context.user).decode() if context.user else ""
-    return RenderArgs(encoded, *locales, profile) if len(encoded) + len(profile) < length else None
-
-
-def _locales(uow: UnitOfWork, user: User, to: Recipient | None) -> tuple[str, str, str]:
-    """The locale, the time zone and the locale to fall back on."""
-    defaults = uow.settings
-    locale = (to and to.locale) or user.locale or defaults.default_locale
-    zone = (to and to.timezone) or profiles.zone_of(user) or defaults.default_timezone
-    return locale, zone, defaults.default_locale
 
 
 def enqueue(uow: UnitOfWork, delivery: Delivery, *, check: bool) -> None:

@@ -9,7 +9,7 @@ import msgspec
 
 from agents.channels.inbox import INBOX
 from agents.inbox.rows import Inbox
-from agents.routing import digest_rules, dispatch, mutes, social_rules
+from agents.routing import digest_rules, mutes, rendering, social_rules
 from agents.templates import CompiledTemplate, RenderError
 from agents.unit_of_work import UnitOfWork
 from agents.users import consent
@@ -122,4 +122,4 @@ def _row_content(uow: UnitOfWork, row: Row, user: User) -> Content | None:
     written = template.channels_with_content
     channel = INBOX.name if INBOX.name in written else template.channels[0]
     about = row.about or NotificationMeta(row.id, row.user_id, 0)
-    return dispatch.render(uow, template, channel, msgspec.json.decode(row.params), user, about)
+    return rendering.render(uow, template, channel, msgspec.json.decode(row.params), user, about)

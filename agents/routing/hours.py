@@ -16,6 +16,7 @@ _LOOK_AHEAD_MS = 15 * DAY_MS
 _LONGEST_SPREAD_MS = 10 * MINUTE_MS
 
 
+@lru_cache(1024)
 def _week(daily: str, sunday: str | None = "same") -> Week:
     return (daily,) * 6 + (daily if sunday == "same" else sunday,)
 

@@ -107,7 +107,7 @@ def end(
 def close(uow: UnitOfWork, pending: PendingNotification) -> None:
     """Remove it with no status of its own, as when its deliveries have taken over."""
     if pending.status in IN_PROGRESS:
-        uow.campaign_counts[pending.about.campaign_id or "", WHOLE, pending.status] -= 1
+        uow.campaign_counts.remove(pending.about.campaign_id, WHOLE, pending.status)
         pending.status = None
     if pending.request:  # Otherwise it was never stored.
         uow.batch.delete(PENDING, id_key(pending.about.id))

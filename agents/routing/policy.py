@@ -101,10 +101,8 @@ def decide(
     if digest and digest.period in CALENDAR_PERIODS:
         return digest  # Waiting out the night first would miss the morning's.
     if user.quiet and about.priority != "transactional":
-        zone = profiles.zone_of(user) or settings.default_timezone
-        opening = hours.next_opening((hours.outside_quiet_hours(user.quiet, zone),), now_ms)
-        if opening and opening.from_ms > now_ms:
-            return Defer(hours.spread(opening.from_ms, now_ms, random()), "quiet_hours")
+        due_ms = after_quiet_hours(user, settings, now_ms, random())
+        return Defer(due_ms, "quiet_hours") if due_ms > now_ms else digest
     return digest
 
 
@@ -118,9 +116,7 @@ def awaits_category(
     about: NotificationMeta, request: Request, template: Template, controls: Controls
 ) -> bool:
     """Whether its consent may depend on a default that this release cannot read."""
-    return controls.cannot_read_category(about) and not consent.overrides_opt_outs(
-        about, required=template.required, direct=is_direct(request.to)
-    )
+    return controls.cannot_read_category(about) and not is_exempt(about, request, template)
 
 
 def _digest(
@@ -128,9 +124,7 @@ def _digest(
 ) -> JoinDigest | None:
     """The reader's choice replaces the template's, except where they could not opt out either."""
     choice = None
-    if not consent.overrides_opt_outs(
-        about, required=template.required, direct=is_direct(request.to)
-    ):
+    if not is_exempt(about, request, template):
         choice = consent.digest_choice(user, about.category)
         if not choice and about.priority == "social":
             choice = consent.digest_choice(user, "engagement")
@@ -147,11 +141,23 @@ def opt_out(
 ) -> consent.Refusal | None:
     """The user's opt-out from its category or class, unless it is exempt from that."""
     why = consent.opt_out(user, about, opt_in)
-    if why and consent.overrides_opt_outs(
-        about, required=template.required, direct=is_direct(request.to)
-    ):
-        return None
-    return why
+    return None if why and is_exempt(about, request, template) else why
+
+
+def is_exempt(about: NotificationMeta, request: Request, template: Template) -> bool:
+    """Whether it goes out whatever the user has opted out of."""
+    direct = is_direct(request.to)
+    return consent.overrides_opt_outs(about, required=template.required, direct=direct)
+
+
+def after_quiet_hours(user: User, settings: DeliverySettings, at_ms: int, chance: float) -> int:
+    """When to send what is due at `at_ms`, which is that same time outside the quiet hours."""
+    if user.quiet:
+        zone = profiles.zone_of(user) or settings.default_timezone
+        opening = hours.next_opening((hours.outside_quiet_hours(user.quiet, zone),), at_ms)
+        if opening and opening.from_ms > at_ms:
+            return hours.spread(opening.from_ms, at_ms, chance)
+    return at_ms
 
 
 def take_turn(

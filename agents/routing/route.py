@@ -16,7 +16,6 @@ from schemas.content import ChannelName
 from schemas.ids import key_for
 from schemas.status import Why
 from schemas.steps import Step
-from tables.inbox import INBOXES, ROWS
 from tables.notifications import PACES, PENDING, Answers, PendingNotification
 from tables.users import NOBODY, User
 
@@ -38,7 +37,7 @@ def route(uow: UnitOfWork, notification: Notification) -> None:
             case None if request.audience:
                 return _fan_out(uow, notification)
             case None:
-                if uow.may_have_obstacles and (why := _obstacle(uow, notification, step.channels)):
+                if why := _obstacle(uow, notification, step.channels):
                     waited_ms, priority = uow.now_ms - pending.start_ms, pending.about.priority
                     due_ms = uow.now_ms + retry.recheck_ms(priority, waited_ms, random())
                     return defer(uow, pending, request, "route", due_ms, why, keeps_deadline=True)
@@ -122,11 +121,13 @@ def _obstacle(
     uow: UnitOfWork, notification: Notification, channels: list[ChannelName]
 ) -> Why | None:
     """Why one of these channels, which it could otherwise use, cannot be used yet."""
-    if notification.pending.group:  # Its row is already shown, and its sender makes its link.
+    has_inbox = uow.has_inbox
+    # A group's row is already shown, and its sender makes its link.
+    if (has_inbox and uow.dependencies.public_url) or notification.pending.group:
         return None
-    has_inbox = uow.batch.has(ROWS) and uow.batch.has(INBOXES)
     priority = notification.pending.about.priority
-    for channel in map(get_channel, channels):
+    for name in channels:
+        channel = get_channel(name)
         lacks_inbox = not (has_inbox or channel.needs_provider)
         needs_link = unsubscribe.needs_link(notification.template, channel, priority)
         if (lacks_inbox or needs_link) and dispatch.can_reach(uow, notification, channel):

@@ -1,7 +1,6 @@
 """The link that ends marketing, or one category of social messages."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import msgspec
 
@@ -21,7 +20,7 @@ _NO_PUBLIC_URL = (
 )
 
 
-class Link(NamedTuple):
+class Link(msgspec.Struct, array_like=True, frozen=True, gc=False):
     user_id: str
     category: str = "marketing"
     """What one click ends."""

@@ -9,7 +9,8 @@ import msgspec
 from msgspec import Meta, Raw, Struct
 
 from agents.controls import TemplateUnreadable
-from agents.routing.admission import Refusal, Verdict
+from agents.routing.admission import Verdict
+from agents.routing.admission_rules import Refusal
 from agents.routing.agent import Router
 from agents.routing.notification import Notification
 from agents.runtime.futures import together

@@ -25,7 +25,7 @@ from agents.documents import KINDS, deletion_records
 from agents.inbox.marks import Marking
 from agents.inbox.rows import Inbox
 from agents.providers.base import Provider
-from agents.routing.admission import Refusal
+from agents.routing.admission_rules import Refusal
 from agents.runtime.agent import tables_of
 from agents.runtime.partition import Partition
 from agents.runtime.simulator import Simulator
