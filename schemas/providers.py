@@ -75,6 +75,8 @@ class SnsSettings(CommonSettings, frozen=True, kw_only=True, tag="sns"):
     region: Word
     sender: Line | None = None
     """An origination number or a sender id. Without one, AWS chooses."""
+    topic_arn: TopicArn | None = None
+    """Where two-way SMS publishes replies."""
 
 
 class SesSettings(CommonSettings, frozen=True, kw_only=True, tag="ses"):

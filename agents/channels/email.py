@@ -5,6 +5,8 @@ from schemas.content import Content
 from schemas.requests import Recipient
 from tables.users import User
 
+_LONGEST_CHARACTER_BYTES = 4
+
 
 class EmailChannel(Channel):
     name, letter, position = "email", "e", 3
@@ -18,12 +20,10 @@ class EmailChannel(Channel):
         return [Destination(user.email)] if user.email else []
 
     def size(self, content: Content) -> int:
-        """In UTF-8. Encoding a newsletter as JSON would take longer than rendering it."""
-        size = 0
-        for text in (content.title, content.body, content.html):
-            if text:
-                size += len(text) if text.isascii() else len(text.encode())
-        return size
+        """In UTF-8. Far below the limit it is an upper bound, as encoding a newsletter is slow."""
+        texts = content.title or "", content.body, content.html or ""
+        most = _LONGEST_CHARACTER_BYTES * sum(map(len, texts))
+        return most if most <= self.max_size else sum(len(text.encode()) for text in texts)
 
     def direct_destinations(self, to: Recipient) -> list[Destination]:
         return [Destination(to.email)] if to.email else []

@@ -51,7 +51,6 @@ class _Refusal(Struct):
 
 
 class Apns(Provider):
-    channel = ApnsSettings.channel
     platform = "ios"
     collapses = True
 

@@ -13,14 +13,13 @@ from agents.providers.base import (
     DeadAddress,
     DeliveryError,
     Message,
-    Provider,
     Throttled,
     Undeliverable,
 )
 from agents.providers.push import app_data, collapse_id, fitted_payload, shown_text
 from agents.providers.transport.credentials import Renewed
 from agents.providers.transport.google import Authorization, GoogleCredentials
-from agents.providers.transport.http import JSON, HttpClient, endpoint, within
+from agents.providers.transport.http import JSON, HttpProvider, endpoint, within
 from agents.providers.transport.replies import ErrorClasses, Reply, accepted_as, refusal
 from schemas.providers import FcmSettings
 from schemas.times import DAY_MS, MINUTE_MS, SECOND_MS, now_ms
@@ -73,8 +72,7 @@ class _Answer(Struct):
     error: _Error = field(default_factory=_Error)
 
 
-class Fcm(Provider):
-    channel = FcmSettings.channel
+class Fcm(HttpProvider):
     platform = "android"
     collapses = True
 
@@ -83,14 +81,13 @@ class Fcm(Provider):
         self._projects_url = endpoint(
             settings.base_url or "https://fcm.googleapis.com", "/v1/projects"
         )
-        self._timeout_s = settings.timeout / SECOND_MS
-        self._http = HttpClient()
         self._access = Renewed(self._authorise)
         self._project_works = False
+        super().__init__(settings)
 
     @property
     def unwritten(self) -> int:
-        return self._access.waiting + self._http.unwritten
+        return self._access.waiting + super().unwritten
 
     async def send(self, message: Message) -> str:
         until = monotonic() + self._timeout_s
@@ -111,7 +108,7 @@ class Fcm(Provider):
 
     async def close(self) -> None:
         self._access.close()
-        await self._http.close()
+        await super().close()
 
     async def _authorise(self) -> tuple[tuple[URL, Authorization], int]:
         """The URL comes with the token, because default credentials also name the project."""

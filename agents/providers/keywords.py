@@ -4,6 +4,8 @@ import re
 import unicodedata
 from typing import Literal
 
+from agents.providers.base import AddressReport
+
 _START = {"start", "unstop", "yes"}
 # The keywords of US and Canadian carriers, and the plain requests that people build on them.
 _STOP = (
@@ -16,6 +18,10 @@ _OPT_OUT = re.compile(rf"(?:(?:{_COURTESY}) )*(?:{_STOP}) (?:(?:{_STOP}|{_COURTE
 # A phone sends a reaction as `Liked "…"`, quoting our text and the STOP in its footer.
 _QUOTED_MESSAGE = re.compile(r'(?<=\S) ["“„«]\S* .*["”“»]', re.DOTALL)
 _SENTENCE_END = re.compile(r"[.!?]+\s|\n")
+
+
+def reply_reports(number: str, text: str, reply_id: str) -> list[AddressReport]:
+    return [AddressReport(number, event, id=reply_id)] if (event := reply_intent(text)) else []
 
 
 def reply_intent(text: str) -> Literal["stop", "start"] | None:

@@ -6,7 +6,6 @@ from datetime import datetime
 from email.utils import quote
 from typing import Any
 
-import msgspec
 from msgspec import Struct, field
 
 from agents.providers.base import (
@@ -16,7 +15,6 @@ from agents.providers.base import (
     DeliveryError,
     DeliveryReport,
     Message,
-    Provider,
     Result,
     Undeliverable,
     Unverified,
@@ -25,10 +23,10 @@ from agents.providers.base import (
 from agents.providers.labels import attempt_labels, report_for
 from agents.providers.mime import mailbox, named_mailbox, subject_line, unsubscribe_headers
 from agents.providers.transport.credentials import header_value
-from agents.providers.transport.http import JSON, HttpClient, endpoint, within
+from agents.providers.transport.http import JSON, HttpProvider, endpoint, large_json
 from agents.providers.transport.replies import ErrorClasses, Reply, accepted_as, code_for, refusal
 from schemas.providers import PostmarkSettings
-from schemas.times import SECOND_MS, epoch_ms
+from schemas.times import epoch_ms
 from schemas.wire import parse_json
 
 _INACTIVE_RECIPIENT = "406"
@@ -60,7 +58,7 @@ class _Event(Struct, rename="pascal"):
     bounced_at: datetime | None = None
 
 
-class Postmark(Provider):
+class Postmark(HttpProvider):
     def __init__(self, settings: PostmarkSettings, webhook_url: str | None) -> None:
         self._settings = settings
         self._sender = _person(*named_mailbox(settings.sender, "sender"))
@@ -69,17 +67,11 @@ class Postmark(Provider):
         self._send_url = endpoint(base_url, "/email")
         self._server_url = endpoint(base_url, "/server")
         token = header_value(settings.server_token, "server_token")
-        self._headers = {"X-Postmark-Server-Token": token, "Content-Type": JSON, "Accept": JSON}
-        self._timeout = within(settings.timeout / SECOND_MS)
-        self._http = HttpClient()
-
-    @property
-    def unwritten(self) -> int:
-        return self._http.unwritten
+        headers = {"X-Postmark-Server-Token": token, "Content-Type": JSON, "Accept": JSON}
+        super().__init__(settings, headers)
 
     async def send(self, message: Message) -> str:
-        body = msgspec.json.encode(self._request(message))
-        reply = await self._http.call("POST", self._send_url, self._timeout, self._headers, body)
+        reply = await self._call("POST", self._send_url, large_json(self._request(message)))
         answer = reply.read(_Answer) or _Answer()
         if reply.ok and not answer.error_code:
             return accepted_as(answer.message_id)
@@ -91,13 +83,10 @@ class Postmark(Provider):
         raise DeadAddress(error.code) if is_dead else error
 
     async def check(self) -> str:
-        reply = await self._http.call("GET", self._server_url, self._timeout, self._headers)
+        reply = await self._call("GET", self._server_url)
         if not reply.ok:
             raise _classify(reply)
         return "Postmark accepted the server token."
-
-    async def close(self) -> None:
-        await self._http.close()
 
     async def read_webhook(self, webhook: Webhook) -> list[DeliveryReport | AddressReport]:
         if not (secret := self._settings.webhook_secret):

@@ -19,7 +19,6 @@ from agents.providers.base import (
     DeliveryReport,
     Message,
     OptedOut,
-    Provider,
     Result,
     Undeliverable,
     Unverified,
@@ -28,7 +27,7 @@ from agents.providers.base import (
 from agents.providers.labels import attempt_labels, report_for
 from agents.providers.mime import mailbox, named_mailbox, subject_line, unsubscribe_headers
 from agents.providers.transport.credentials import header_value
-from agents.providers.transport.http import JSON, HttpClient, endpoint, within
+from agents.providers.transport.http import JSON, HttpProvider, endpoint, large_json
 from agents.providers.transport.replies import accepted_as, refusal
 from schemas.errors import Invalid
 from schemas.providers import SendgridSettings
@@ -66,7 +65,7 @@ class _Scopes(Struct):
     scopes: list[str]
 
 
-class Sendgrid(Provider):
+class Sendgrid(HttpProvider):
     batches_events = True
 
     def __init__(self, settings: SendgridSettings, webhook_url: str | None) -> None:
@@ -77,17 +76,11 @@ class Sendgrid(Provider):
         self._send_url = endpoint(base_url, "/v3/mail/send")
         self._scopes_url = endpoint(base_url, "/v3/scopes")
         api_key = header_value(settings.api_key, "api_key")
-        self._headers = {"Authorization": f"Bearer {api_key}", "Content-Type": JSON}
-        self._timeout = within(settings.timeout / SECOND_MS)
-        self._http = HttpClient()
-
-    @property
-    def unwritten(self) -> int:
-        return self._http.unwritten
+        headers = {"Authorization": f"Bearer {api_key}", "Content-Type": JSON}
+        super().__init__(settings, headers)
 
     async def send(self, message: Message) -> str:
-        body = msgspec.json.encode(self._request(message))
-        reply = await self._http.call("POST", self._send_url, self._timeout, self._headers, body)
+        reply = await self._call("POST", self._send_url, large_json(self._request(message)))
         if reply.ok:
             return accepted_as(reply.headers.get("x-message-id"))
         if reply.status == 403 and message.sender and b"Sender Identity" in reply.body:
@@ -95,15 +88,12 @@ class Sendgrid(Provider):
         raise refusal(reply, None, {})
 
     async def check(self) -> str:
-        reply = await self._http.call("GET", self._scopes_url, self._timeout, self._headers)
+        reply = await self._call("GET", self._scopes_url)
         if not reply.ok:
             raise refusal(reply, None, {})
         if "mail.send" not in (reply.read(_Scopes) or _Scopes([])).scopes:
             raise BadCredentials("no_mail_send_scope")
         return "SendGrid accepted the key, which may send mail."
-
-    async def close(self) -> None:
-        await self._http.close()
 
     async def read_webhook(self, webhook: Webhook) -> list[DeliveryReport | AddressReport]:
         if not self._public_key:

@@ -1,9 +1,9 @@
 """Email through Amazon SES v2, and its events, which arrive through SNS."""
 
+from base64 import b64encode
 from datetime import datetime
 from typing import Literal
 
-import msgspec
 from msgspec import Struct
 
 from agents.providers.base import (
@@ -13,11 +13,9 @@ from agents.providers.base import (
     DeliveryError,
     DeliveryReport,
     Message,
-    Provider,
     Result,
     Throttled,
     Undeliverable,
-    Unverified,
     Webhook,
     sender_refused,
 )
@@ -32,12 +30,12 @@ from agents.providers.mime import (
     unsubscribe_headers,
 )
 from agents.providers.subscription import Subscription
-from agents.providers.transport.aws import COMMON_CLASSES, AwsClient, aws_url
-from agents.providers.transport.http import JSON, endpoint
+from agents.providers.transport.aws import COMMON_CLASSES, AwsProvider, aws_url
+from agents.providers.transport.http import JSON, endpoint, large_json
 from agents.providers.transport.replies import ErrorClasses, Reply, accepted_as, code_for, refusal
 from schemas.errors import Invalid
 from schemas.providers import SesSettings
-from schemas.times import SECOND_MS, epoch_ms
+from schemas.times import epoch_ms
 from schemas.wire import parse_json
 
 _CLASSES: ErrorClasses = {
@@ -90,9 +88,7 @@ class _Event(Struct, rename="camel"):
     complaint: _Feedback | None = None
 
 
-class Ses(Provider):
-    channel = SesSettings.channel
-
+class Ses(AwsProvider):
     def __init__(self, settings: SesSettings, webhook_url: str | None) -> None:
         self.sends_receipts = bool(settings.configuration_set and settings.topic_arn)
         self._composer = Composer(settings.sender)
@@ -102,16 +98,8 @@ class Ses(Provider):
         base_url = settings.base_url or aws_url("email", settings.region)
         self._send_url = endpoint(base_url, "/v2/email/outbound-emails")
         self._account_url = endpoint(base_url, "/v2/email/account")
-        self._aws = AwsClient("ses", settings.region, JSON, settings.timeout)
-        self._subscription = None
-        if settings.topic_arn:
-            self._subscription = Subscription(
-                settings.topic_arn, settings.base_url, self._aws.http, settings.timeout / SECOND_MS
-            )
-
-    @property
-    def unwritten(self) -> int:
-        return self._aws.unwritten
+        super().__init__(settings, JSON)
+        self._subscription = Subscription(settings, self._http)
 
     async def send(self, message: Message) -> str:
         recipient = mailbox(message.address)
@@ -124,11 +112,11 @@ class Ses(Provider):
             "EmailTags": [{"Name": k, "Value": v} for k, v in attempt_labels(message)],
         }
         if message.attachments:  # SES does not say how it would write a name that is not ASCII.
-            request["Content"] = {"Raw": {"Data": composer.compose(message, recipient)}}
+            mail = composer.compose(message, recipient)
+            request["Content"] = {"Raw": {"Data": b64encode(mail).decode()}}
         elif message.reply_to:
             request["ReplyToAddresses"] = [composer_for(message.reply_to).sender]
-        # orjson would hold eight times the mail's size until the reply came.
-        reply = await self._aws.call("POST", self._send_url, msgspec.json.encode(request))
+        reply = await self._call("POST", self._send_url, large_json(request))
         if reply.ok:
             return accepted_as((reply.read(_Answer) or _Answer()).message_id)
         error = _classify(reply)
@@ -139,7 +127,7 @@ class Ses(Provider):
         raise error
 
     async def check(self) -> str:
-        reply = await self._aws.call("GET", self._account_url)
+        reply = await self._call("GET", self._account_url)
         if not reply.ok:
             raise _classify(reply)
         if not (account := reply.read(_Account)):
@@ -150,12 +138,7 @@ class Ses(Provider):
             return "SES accepted the AWS credentials. Its sandbox reaches verified addresses only."
         return "SES accepted the AWS credentials."
 
-    async def close(self) -> None:
-        await self._aws.close()
-
     async def read_webhook(self, webhook: Webhook) -> list[DeliveryReport | AddressReport]:
-        if not self._subscription:
-            raise Unverified("Set topic_arn to accept this provider's events")
         published = await self._subscription.receive(webhook.body)
         if published is None or published.startswith(_GREETING):
             return []

@@ -12,6 +12,7 @@ from schemas.content import Content
 from schemas.providers import SlackSettings
 
 _HEADERS = {"Content-Type": JSON}
+_AS_PLAIN_TEXT = dict.fromkeys(["mrkdwn", "link_names", "unfurl_links", "unfurl_media"], False)
 _GONE = {b"no_service", b"no_team", b"channel_not_found", b"invalid_token"}
 
 
@@ -35,5 +36,4 @@ def _payload(content: Content) -> bytes:
     if content.url and content.url.startswith(("https://", "http://")):
         # Quoted, since a `|` in it would start a label of the writer's choice.
         text += f"\n{escape(quote(content.url, safe="%/:?#[]@!$&'()*+,;="), quote=False)}"
-    options = {"mrkdwn": False, "link_names": False, "unfurl_links": False, "unfurl_media": False}
-    return msgspec.json.encode({"text": text, **options})
+    return msgspec.json.encode({"text": text, **_AS_PLAIN_TEXT})

@@ -35,8 +35,6 @@ _KEEP_IDLE_S = 30
 
 
 class Smtp(Provider):
-    channel = SmtpSettings.channel
-
     def __init__(self, settings: SmtpSettings, webhook_url: str | None) -> None:
         if settings.base_url:
             raise Invalid("does not apply to SMTP; use host and port", "base_url")

@@ -1,15 +1,28 @@
-"""SMS through Amazon SNS. It takes no deadline and sends no receipts."""
+"""SMS through Amazon SNS, and replies such as STOP. It takes no deadline and sends no receipts."""
 
 import re
 from functools import lru_cache
 from urllib.parse import quote_plus, urlencode
 
-from agents.providers.base import BadCredentials, Message, Provider, Throttled, sender_refused
-from agents.providers.transport.aws import COMMON_CLASSES, AwsClient, aws_url
+from msgspec import Struct
+
+from agents.providers.base import (
+    AddressReport,
+    BadCredentials,
+    DeliveryReport,
+    Message,
+    Throttled,
+    Webhook,
+    sender_refused,
+)
+from agents.providers.keywords import reply_reports
+from agents.providers.subscription import Subscription
+from agents.providers.transport.aws import COMMON_CLASSES, AwsProvider, aws_url
 from agents.providers.transport.http import FORM, endpoint
 from agents.providers.transport.replies import ErrorClasses, Reply, accepted_as, refusal
 from schemas.errors import Invalid
 from schemas.providers import SnsSettings
+from schemas.wire import parse_json
 
 _CLASSES: ErrorClasses = {
     **COMMON_CLASSES,
@@ -22,18 +35,19 @@ _MESSAGE_ID = re.compile(rb"<MessageId>([\w-]+)</MessageId>")
 _REASON = re.compile(rb"<Code>([\w.]+)</Code>")
 
 
-class Sns(Provider):
-    channel = SnsSettings.channel
+class _Inbound(Struct, rename="camel"):
+    origination_number: str
+    inbound_message_id: str
+    message_body: str = ""
 
+
+class Sns(AwsProvider):
     def __init__(self, settings: SnsSettings, webhook_url: str | None) -> None:
         self._sender = settings.sender
         _fixed_fields("Transactional", settings.sender)  # Refuses a wrong one at the start.
         self._url = endpoint(settings.base_url or aws_url("sns", settings.region), "/")
-        self._aws = AwsClient("sns", settings.region, FORM, settings.timeout)
-
-    @property
-    def unwritten(self) -> int:
-        return self._aws.unwritten
+        super().__init__(settings, FORM)
+        self._subscription = Subscription(settings, self._http)
 
     async def send(self, message: Message) -> str:
         sms_type = "Transactional" if message.priority == "transactional" else "Promotional"
@@ -42,18 +56,22 @@ class Sns(Provider):
         except Invalid:
             raise sender_refused(message, "unusable_sender") from None
         number, text = quote_plus(message.address), quote_plus(message.content.body)
-        reply = await self._call(f"{fixed}&PhoneNumber={number}&Message={text}")
+        reply = await self._action(f"{fixed}&PhoneNumber={number}&Message={text}")
         return accepted_as(_find(_MESSAGE_ID, reply))
 
     async def check(self) -> str:
-        await self._call(f"Action=GetSMSAttributes&Version={_VERSION}")
+        await self._action(f"Action=GetSMSAttributes&Version={_VERSION}")
         return "SNS accepted the AWS credentials."
 
-    async def close(self) -> None:
-        await self._aws.close()
+    async def read_webhook(self, webhook: Webhook) -> list[DeliveryReport | AddressReport]:
+        """The replies that two-way SMS publishes to the topic."""
+        if (published := await self._subscription.receive(webhook.body)) is None:
+            return []
+        text: _Inbound = parse_json(published.encode(), _Inbound)
+        return [*reply_reports(text.origination_number, text.message_body, text.inbound_message_id)]
 
-    async def _call(self, form: str) -> Reply:
-        reply = await self._aws.call("POST", self._url, form.encode())
+    async def _action(self, form: str) -> Reply:
+        reply = await self._call("POST", self._url, form.encode())
         if not reply.ok:
             raise refusal(reply, _find(_REASON, reply), _CLASSES)
         return reply

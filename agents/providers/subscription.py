@@ -16,6 +16,8 @@ from agents.providers.transport.aws import aws_url
 from agents.providers.transport.http import HttpClient, within
 from agents.providers.transport.replies import Reply
 from schemas.errors import Invalid
+from schemas.providers import SesSettings, SnsSettings
+from schemas.times import SECOND_MS
 
 _MOST_CERTIFICATES = 16  # SNS uses one or two at a time.
 _DIGESTS = {"1": hashes.SHA1(), "2": hashes.SHA256()}
@@ -51,19 +53,19 @@ class _Envelope(Struct, rename="pascal"):
 
 
 class Subscription:
-    def __init__(
-        self, topic_arn: str, base_url: str | None, http: HttpClient, timeout_s: float
-    ) -> None:
-        self._topic_arn = topic_arn
-        self._origins = [aws_url("sns", region=topic_arn.split(":")[3])]
-        if base_url:
-            self._origins.append(base_url.rstrip("/"))
+    def __init__(self, settings: SesSettings | SnsSettings, http: HttpClient) -> None:
+        self._topic_arn = arn = settings.topic_arn
+        self._origins = [aws_url("sns", region=arn.split(":")[3])] if arn else []
+        if settings.base_url:
+            self._origins.append(settings.base_url.rstrip("/"))
         self._http = http
-        self._timeout = within(timeout_s)
+        self._timeout = within(settings.timeout / SECOND_MS)
         self._keys: dict[str, rsa.RSAPublicKey] = {}
 
     async def receive(self, body: bytes) -> str | None:
         """The published message, or None if the call was about the subscription itself."""
+        if not self._topic_arn:
+            raise Unverified("Set topic_arn to accept this provider's events")
         try:
             envelope = msgspec.json.decode(body, type=_Envelope)
         except ValueError, RecursionError:

@@ -38,5 +38,7 @@ def _payload(content: Content) -> bytes:
 
 def _plain(text: str, **style: str) -> dict[str, object]:
     """A `TextRun`, because a `TextBlock` would read the text as Markdown."""
-    run = {"type": "TextRun", "text": _MARKUP.sub(rf"\g<0>{_WORD_JOINER}", text), **style}
+    if "<" in text or "{{" in text:  # The pattern is slow to search for.
+        text = _MARKUP.sub(rf"\g<0>{_WORD_JOINER}", text)
+    run = {"type": "TextRun", "text": text, **style}
     return {"type": "RichTextBlock", "inlines": [run]}

@@ -15,7 +15,6 @@ from agents.providers.base import (
     DeliveryReport,
     Message,
     OptedOut,
-    Provider,
     Result,
     RetryLater,
     Throttled,
@@ -24,9 +23,9 @@ from agents.providers.base import (
     Webhook,
     sender_refused,
 )
-from agents.providers.keywords import reply_intent
+from agents.providers.keywords import reply_reports
 from agents.providers.labels import attempt_labels, report_for
-from agents.providers.transport.http import FORM, HttpClient, endpoint, within
+from agents.providers.transport.http import FORM, HttpProvider, endpoint
 from agents.providers.transport.replies import ErrorClasses, Reply, accepted_as, code_for, refusal
 from schemas.errors import Invalid
 from schemas.providers import TwilioSettings
@@ -67,9 +66,7 @@ class _Account(Struct):
     status: str
 
 
-class Twilio(Provider):
-    channel = TwilioSettings.channel
-
+class Twilio(HttpProvider):
     def __init__(self, settings: TwilioSettings, webhook_url: str | None) -> None:
         self._token = _secret_bytes(settings.auth_token, "auth_token")
         self._shared_key = _secret_bytes(settings.webhook_secret, "webhook_secret")
@@ -81,23 +78,18 @@ class Twilio(Provider):
         account = f"/2010-04-01/Accounts/{settings.account_sid}"
         self._send_url = endpoint(base_url, f"{account}/Messages.json")
         self._account_url = endpoint(base_url, f"{account}.json")
-        self._headers = {
+        headers = {
             "Authorization": f"Basic {b64encode(_login(settings)).decode()}",
             "Content-Type": FORM,
         }
         self._sender = _sender_field(settings.sender)
         self._callback = f"&StatusCallback={quote_plus(f'{webhook_url}?')}"
         self._callback_end = quote_plus(_RETRY_CALLBACK)
-        self._timeout = within(settings.timeout / SECOND_MS)
-        self._http = HttpClient()
-
-    @property
-    def unwritten(self) -> int:
-        return self._http.unwritten
+        super().__init__(settings, headers)
 
     async def send(self, message: Message) -> str:
         form = self._form(message, now_ms())
-        reply = await self._http.call("POST", self._send_url, self._timeout, self._headers, form)
+        reply = await self._call("POST", self._send_url, form)
         if not reply.ok:
             error = _classify(reply)
             raise sender_refused(message, error.code) if error.code in _BAD_SENDER else error
@@ -106,7 +98,7 @@ class Twilio(Provider):
     async def check(self) -> str:
         # Only a Main API key may read the account.
         url = self._send_url.with_query(PageSize=1) if self._uses_api_key else self._account_url
-        reply = await self._http.call("GET", url, self._timeout, self._headers)
+        reply = await self._call("GET", url)
         if not reply.ok:
             raise _classify(reply)
         if self._uses_api_key:
@@ -118,9 +110,6 @@ class Twilio(Provider):
         if account.status != "active":
             raise BadCredentials(code_for(f"account_{account.status}", "account_inactive"))
         return "Twilio accepted the auth token, and the account is active."
-
-    async def close(self) -> None:
-        await self._http.close()
 
     async def read_webhook(self, webhook: Webhook) -> list[DeliveryReport | AddressReport]:
         form = self._verified_form(webhook)
@@ -213,5 +202,5 @@ def _inbound(form: dict[str, str]) -> list[AddressReport]:
     if not form.get("From"):
         raise Invalid("is required", "From")
     # With Advanced Opt-Out, Twilio has already matched the account's own keywords.
-    event = reply_intent(form.get("OptOutType") or form.get("Body", ""))
-    return [AddressReport(form["From"], event, id=form.get("MessageSid", ""))] if event else []
+    text = form.get("OptOutType") or form.get("Body", "")
+    return reply_reports(form["From"], text, form.get("MessageSid", ""))

@@ -17,7 +17,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 from agents.providers.base import DeadAddress, Message, Undeliverable
 from agents.providers.push import app_data, collapse_id, fitted_payload, shown_text
 from agents.providers.transport.credentials import private_key, read_key_file
-from agents.providers.transport.endpoints import EndpointProvider, endpoint_refusal, parse_url
+from agents.providers.transport.endpoints import EndpointProvider, endpoint_refusal, split_url
 from schemas.endpoints import PushKeys
 from schemas.errors import Invalid
 from schemas.providers import WebpushSettings
@@ -45,7 +45,7 @@ class Webpush(EndpointProvider):
     async def send(self, message: Message) -> str:
         if not message.keys:
             raise Undeliverable("unusable_keys")
-        url, at_ms = parse_url(message.address), now_ms()
+        url, at_ms = split_url(message.address)[0], now_ms()
         origin = f"{url.scheme}://{url.host_port_subcomponent}"
         headers = {
             "Authorization": self._authorization(origin, at_ms // _TOKEN_PERIOD_MS),

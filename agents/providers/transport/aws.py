@@ -1,4 +1,4 @@
-"""Signed calls to one AWS service, with credentials from the usual chain."""
+"""Providers that call an AWS service, with credentials from the usual chain."""
 
 import asyncio
 import hmac
@@ -15,8 +15,9 @@ from yarl import URL
 
 from agents.providers.base import BadCredentials, Throttled
 from agents.providers.transport.credentials import Renewed
-from agents.providers.transport.http import HttpClient, within
+from agents.providers.transport.http import HttpProvider, within
 from agents.providers.transport.replies import ErrorClasses, Reply
+from schemas.providers import SesSettings, SnsSettings
 from schemas.times import MINUTE_MS, SECOND_MS, now_ms
 
 # botocore renews credentials at least ten minutes before they end, whenever it is asked for them.
@@ -65,29 +66,26 @@ class _Signer:
         return self._headers | {"Authorization": self._authorization + signature}
 
 
-class AwsClient:
-    """Makes signed calls. botocore only finds credentials and signs: its client would block."""
+class AwsProvider(HttpProvider):
+    """Signs its calls. botocore only finds credentials and signs: its client would block."""
 
-    def __init__(self, service: str, region: str, content_type: str, timeout_ms: int) -> None:
-        self.http = HttpClient()
-        self._service = service
-        self._region = region
-        self._content_type = content_type
-        self._timeout_s = timeout_ms / SECOND_MS
+    def __init__(self, settings: SesSettings | SnsSettings, content_type: str) -> None:
+        super().__init__(settings, {"Content-Type": content_type})
+        self._service, self._region = settings.kind, settings.region
         self._session: Session | None = None
         self._credentials = Renewed(lambda: asyncio.to_thread(self._load_credentials))
         self._signer = lru_cache(maxsize=1)(self._new_signer)
 
     @property
     def unwritten(self) -> int:
-        return self._credentials.waiting + self.http.unwritten
+        return self._credentials.waiting + super().unwritten
 
-    async def call(self, method: str, url: URL, body: bytes | None = None) -> Reply:
+    async def _call(self, method: str, url: URL, body: bytes | None = None) -> Reply:
         until = monotonic() + self._timeout_s
         credentials = await self._credentials.get(self._timeout_s / 2)
         signer = self._signer(credentials, method, url, now_ms() // SECOND_MS)
         headers = signer.headers(body or b"")
-        reply = await self.http.call(method, url, within(until - monotonic()), headers, body)
+        reply = await self._http.call(method, url, within(until - monotonic()), headers, body)
         if reply.status == 403:
             # A new session reads the credentials file again, so a repair needs no restart.
             self._session = None
@@ -96,13 +94,13 @@ class AwsClient:
 
     async def close(self) -> None:
         self._credentials.close()
-        await self.http.close()
+        await super().close()
 
     def _new_signer(
         self, credentials: ReadOnlyCredentials, method: str, url: URL, second: int
     ) -> _Signer:
         """A signature holds its time, so `second` is here to expire the cached signer."""
-        empty = AWSRequest(method, str(url), {"Content-Type": self._content_type})
+        empty = AWSRequest(method, str(url), self._headers)
         return _Signer(SigV4Auth(credentials, self._service, self._region), empty)
 
     def _load_credentials(self) -> tuple[ReadOnlyCredentials, int]:

@@ -1,6 +1,7 @@
 """Posts to URLs that users chose, which may lead anywhere and answer with anything."""
 
 import asyncio
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import lru_cache
@@ -29,6 +30,8 @@ MAX_REPLY_BYTES = 4096
 _BODY_WAIT_S = 1
 _CONNECTING_S = 0.1
 _ADDRESSES_TRIED = 3
+_ORIGINS_REMEMBERED = 4096
+_URL = re.compile(r"(?i:(https?://[^/?#@\s]+))(?=[/?#]|$)([^?#\s]*)(?:\?([^#\s]*))?(?:#.*)?")
 
 
 class EndpointClient(HttpClient):
@@ -40,7 +43,7 @@ class EndpointClient(HttpClient):
         self._timeout_s = settings.timeout / SECOND_MS
         self._resolver = GuardedResolver(allow_private=settings.allow_private)
         self._resolving: dict[object, float] = {}
-        self._proxy_for = lru_cache(4096)(proxy_for)
+        self._proxy_for = lru_cache(_ORIGINS_REMEMBERED)(proxy_for)
 
     @property
     def unwritten(self) -> int:
@@ -55,33 +58,33 @@ class EndpointClient(HttpClient):
 
     async def post(self, address: str, headers: Mapping[str, str], body: bytes) -> Reply:
         """Raises as `call` does, and Undeliverable for an address that may not be called."""
-        url, until = parse_url(address), monotonic() + self._timeout_s
-        if (proxy := self._proxy_for(url.origin())) and self._allow_private:
-            # There is nothing to check, and the proxy may be all that can resolve it.
-            return await self._exchange("POST", url, within(self._timeout_s), headers, body, proxy)
-        host = url.raw_host or ""
-        self._resolving[key := object()] = monotonic()
-        try:
-            addresses = await self._resolver.addresses(host, self._timeout_s / 2)
-        finally:
-            del self._resolving[key]
-        headers = {**headers, "Host": url.host_port_subcomponent or ""}
-        *others, last = addresses[:_ADDRESSES_TRIED]
-
-        async def post_to(ip: str) -> Reply:
-            timeout = within(until - monotonic())
+        (origin, path, query), until = split_url(address), monotonic() + self._timeout_s
+        host, authority = origin.raw_host or "", origin.host_port_subcomponent or ""
+        if (proxy := self._proxy_for(origin)) and self._allow_private:
+            addresses = [host]  # There is nothing to check, and only the proxy may know the name.
+        elif not (addresses := self._resolver.known(host)):
+            self._resolving[key := object()] = monotonic()
             try:
-                return await self._exchange(
-                    "POST", url.with_host(ip), timeout, headers, body, proxy, host
-                )
+                addresses = await self._resolver.addresses(host, self._timeout_s / 2)
+            finally:
+                del self._resolving[key]
+        headers = {**headers, "Host": authority, "Accept-Encoding": "identity"}
+        untried = addresses[:_ADDRESSES_TRIED]
+        while True:
+            ip, timeout = untried.pop(0), within(until - monotonic())
+            url = URL.build(
+                scheme=origin.scheme,
+                authority=_authority_at(origin, ip),
+                path=path,
+                query_string=query,
+                encoded=True,
+            )
+            try:
+                return await self._exchange("POST", url, timeout, headers, body, proxy, host)
             except RetryLater:  # Nothing was written, and later calls should try another first.
                 addresses.sort(key=ip.__eq__)
-                raise
-
-        for ip in others:
-            with suppress(RetryLater):
-                return await post_to(ip)
-        return await post_to(last)
+                if not untried:
+                    raise
 
     async def close(self) -> None:
         self._resolver.close()
@@ -117,15 +120,24 @@ class EndpointProvider(Provider):
         await self._client.close()
 
 
-def parse_url(address: str) -> URL:
-    """The path and the query stay as they were written, since they may be signed."""
-    try:
-        url = URL(address, encoded=True)
-        if url.scheme in ("https", "http") and url.raw_host and url.port and not url.raw_user:
+def split_url(address: str) -> tuple[URL, str, str]:
+    """Its origin, path and query. The last two stay as written, since they may be signed."""
+    if not (parts := _URL.fullmatch(address)) or not (origin := _origin(parts[1])):
+        raise Undeliverable("unusable_address")
+    return origin, parts[2], parts[3] or ""
+
+
+@lru_cache(_ORIGINS_REMEMBERED)
+def _origin(text: str) -> URL | None:
+    with suppress(ValueError):
+        if (url := URL(text, encoded=True)).raw_host and url.port:
             return url
-    except ValueError:
-        pass
-    raise Undeliverable("unusable_address")
+    return None
+
+
+@lru_cache(_ORIGINS_REMEMBERED)
+def _authority_at(origin: URL, host: str) -> str:
+    return (origin if host == origin.raw_host else origin.with_host(host)).raw_authority
 
 
 def endpoint_refusal(reply: Reply) -> DeliveryError:

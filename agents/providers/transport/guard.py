@@ -34,6 +34,11 @@ class GuardedResolver:
         self._known = OrderedDict[str, tuple[float, list[str]]]()
         self._lookups: dict[str, asyncio.Task[list[str] | DeliveryError]] = {}
 
+    def known(self, host: str) -> list[str]:
+        """Its `addresses`, or none if that would take a lookup."""
+        until, addresses = self._known.get(host, (0, []))
+        return addresses if monotonic() < until else []
+
     async def addresses(self, host: str, within_s: float) -> list[str]:
         """IPv4 first. The list is shared, so a caller may move one that failed to its end.
 
@@ -41,8 +46,7 @@ class GuardedResolver:
             Undeliverable: if any of them is not public.
             RetryLater: if there is no answer.
         """
-        until, addresses = self._known.get(host, (0, []))
-        if monotonic() < until:
+        if addresses := self.known(host):
             return addresses
         if not (lookup := self._lookups.get(host)):
             lookup = self._lookups[host] = asyncio.create_task(self._look_up(host))

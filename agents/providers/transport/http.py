@@ -1,19 +1,22 @@
 """HTTP/1.1 calls that say whether a failed request may have been written."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Awaitable, Mapping
 from functools import lru_cache
 from time import monotonic
 from typing import Any
 
 import aiohttp
+import orjson
 from aiohttp.connector import Connection
 from yarl import URL
 
-from agents.providers.base import InDoubt, RetryLater
+from agents.providers.base import InDoubt, Provider, RetryLater
 from agents.providers.transport.proxy import proxy_for
 from agents.providers.transport.replies import Reply
 from schemas.errors import Invalid
+from schemas.providers import CommonSettings
+from schemas.times import SECOND_MS
 
 FORM = "application/x-www-form-urlencoded"
 JSON = "application/json"
@@ -31,6 +34,11 @@ def endpoint(base_url: str, path: str = "") -> URL:
     if not host:
         raise Invalid("has no host", "base_url")
     return url
+
+
+def large_json(value: object) -> bytes:
+    """orjson is the fastest on long text, but its result holds eight times its size in memory."""
+    return bytes(memoryview(orjson.dumps(value)))
 
 
 def within(seconds: float) -> aiohttp.ClientTimeout:
@@ -77,7 +85,6 @@ class HttpClient:
             connector=self._connector,
             cookie_jar=aiohttp.DummyCookieJar(),
             auto_decompress=decompresses,
-            skip_auto_headers=None if decompresses else ["Accept-Encoding"],
         )
         # aiohttp's own `trust_env` goes to a thread twice for every request.
         self._proxy_for = lru_cache(proxy_for)
@@ -131,3 +138,23 @@ class HttpClient:
 
     async def close(self) -> None:
         await self._session.close()
+
+
+class HttpProvider(Provider):
+    """Calls one service's API. Call its `__init__` last: a bad setting would leave it open."""
+
+    def __init__(self, settings: CommonSettings, headers: Mapping[str, str] | None = None) -> None:
+        self._headers = headers
+        self._timeout_s = settings.timeout / SECOND_MS
+        self._timeout = within(self._timeout_s)
+        self._http = HttpClient()
+
+    @property
+    def unwritten(self) -> int:
+        return self._http.unwritten
+
+    async def close(self) -> None:
+        await self._http.close()
+
+    def _call(self, method: str, url: URL, body: bytes | None = None) -> Awaitable[Reply]:
+        return self._http.call(method, url, self._timeout, self._headers, body)

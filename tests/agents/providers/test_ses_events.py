@@ -14,6 +14,7 @@ from agents.providers.base import (
 )
 from agents.providers.subscription import CERTIFICATE, Subscription
 from schemas.errors import Invalid
+from schemas.providers import SesSettings
 from tests.support.fakes import FakeSesTopic
 from tests.support.fakes.clients import EMAIL, failure
 from tests.support.fakes.keys import rsa_key
@@ -121,7 +122,8 @@ async def test_no_other_server_is_called(read, topic):
     ],
 )
 def test_by_default_only_the_regions_own_host_is_trusted(url, trusted):
-    subscription = Subscription(FakeSesTopic.arn, base_url=None, http=None, timeout_s=1)
+    settings = SesSettings(region="us-east-1", sender="a@example.com", topic_arn=FakeSesTopic.arn)
+    subscription = Subscription(settings, http=None)
     assert subscription.trusts(url, CERTIFICATE) is trusted
 
 
@@ -147,3 +149,21 @@ def test_the_documented_delivery_policy_retries_for_nearly_the_hour_that_sns_all
     assert policy["numRetries"] <= 100
     assert policy["numRetries"] * policy["minDelayTarget"] > 3000
     assert policy["numRetries"] * policy["maxDelayTarget"] <= 3600
+
+
+async def test_sns_hears_replies_through_its_own_topic(connect, topic):
+    settings = {"kind": "sns", "region": "us-east-1", "base_url": topic.url}
+
+    def reply(text, **fields):
+        said = {"originationNumber": "+12025550101", "inboundMessageId": "m1", "messageBody": text}
+        return Webhook("", {}, json.dumps(topic.signed(json.dumps(said), **fields)).encode())
+
+    provider = connect(settings, topic_arn=topic.arn)
+    for text, event in (("Stop.", "stop"), ("START", "start")):
+        expected = AddressReport("+12025550101", event, id="m1")
+        assert await provider.read_webhook(reply(text)) == [expected]
+    assert await provider.read_webhook(reply("Stop by at five")) == []
+    with pytest.raises(Unverified, match="TopicArn"):
+        await provider.read_webhook(reply("STOP", TopicArn=f"{topic.arn}-other"))
+    with pytest.raises(Unverified, match="topic_arn"):
+        await connect(settings).read_webhook(reply("STOP"))

@@ -10,7 +10,7 @@ from aiohttp import web
 
 from agents.providers.base import RetryLater, Undeliverable
 from agents.providers.transport import guard
-from agents.providers.transport.endpoints import MAX_REPLY_BYTES, EndpointClient, parse_url
+from agents.providers.transport.endpoints import MAX_REPLY_BYTES, EndpointClient, split_url
 from schemas.providers import EndpointSettings
 from tests.support.fakes.clients import failure
 from tests.support.fakes.keys import server_tls
@@ -86,7 +86,7 @@ async def resolve():
     """The guard alone, which opens no connection."""
     resolver = guard.GuardedResolver(allow_private=False)
     yield lambda host, within_s=30: resolver.addresses(
-        parse_url(f"http://{host}").raw_host, within_s
+        split_url(f"http://{host}")[0].raw_host, within_s
     )
     resolver.close()
 
@@ -156,6 +156,15 @@ async def test_the_certificate_must_be_for_the_name_and_not_its_address(post, na
         by_name = client.post(f"https://shop.test:{server.port}/", {}, b"")
         assert await failure(by_name) == (RetryLater, "tls_failed")
     await client.close()
+
+
+@pytest.mark.parametrize(
+    ("rest", "path"),
+    [("", "/"), ("?a=/b", "/?a=/b"), ("/a@b//c?d?e#f", "/a@b//c?d?e"), ("#a/b", "/")],
+)
+async def test_the_path_and_query_go_as_written(post, server, rest, path):
+    await post(server.url.upper() + rest)
+    assert server.requests == [(f"127.0.0.1:{server.port}", path)]
 
 
 async def test_no_redirect_is_followed(post, server):
