@@ -4,8 +4,8 @@ from typing import ClassVar
 
 import msgspec
 
-from agents.providers.base import DeadAddress, Message, Provider
-from agents.providers.transport.http import JSON, HttpClient, endpoint, within
+from agents.providers.base import DeadAddress, Message
+from agents.providers.transport.http import JSON, HttpProvider, endpoint
 from agents.providers.transport.replies import accepted_as, refusal
 from schemas.providers import CommonSettings
 from schemas.secret import Secret
@@ -23,28 +23,17 @@ class Answer(msgspec.Struct):
     error: str = ""
 
 
-class Gateway(Provider):
+class Gateway(HttpProvider):
     def __init__(self, settings: GatewaySettings, webhook_url: str | None) -> None:
         self._settings = settings
         self._url = endpoint(settings.base_url or "https://sms.example.com", "/messages")
-        self._headers = {"X-Api-Key": settings.api_key.reveal(), "Content-Type": JSON}
-        self._http = HttpClient()
-
-    @property
-    def unwritten(self) -> int:
-        return self._http.unwritten
+        super().__init__(settings, {"X-Api-Key": settings.api_key.reveal(), "Content-Type": JSON})
 
     async def send(self, message: Message) -> str:
         sender = message.sender or self._settings.sender
         sms = {"from": sender, "to": message.address, "text": message.content.body}
-        timeout = within(self._settings.timeout / 1000)
-        reply = await self._http.call(
-            "POST", self._url, timeout, self._headers, msgspec.json.encode(sms)
-        )
+        reply = await self._call("POST", self._url, msgspec.json.encode(sms))
         answer = reply.read(Answer) or Answer()
         if reply.ok:
             return accepted_as(answer.id)
         raise refusal(reply, answer.error, {"no_such_number": DeadAddress})
-
-    async def close(self) -> None:
-        await self._http.close()
