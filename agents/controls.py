@@ -40,6 +40,8 @@ log = logging.getLogger(__name__)
 
 ERASED = b"1"
 """The value of an erasure's record, until it is replaced by the time of the id's next use."""
+GENERATED_SECRET, RESTORED_SECRET = "secret", "restored-secret"
+"""What the keys of secrets' records start with."""
 
 _ALLOWED: dict[str, tuple[Target, ...]] = {
     "cancel": ("campaign", "template", "caller"),
@@ -108,8 +110,10 @@ class Controls:
             read(name, value)
             if kind.startswith(CATEGORY.name):
                 self._note_default(name.partition("/")[0])
-        elif kind == "secret" and value:
+        elif kind == GENERATED_SECRET and value:
             self.key_ring.add_generated(value)
+        elif kind == RESTORED_SECRET and value:
+            self.key_ring.add_restored(value)
 
     def _note_default(self, name: str) -> None:
         self.opt_in[name] = Category(default=False)  # One that cannot be read may be opt-in.
@@ -131,8 +135,8 @@ class Controls:
 
     def missing(self) -> list[tuple[bytes, bytes]]:
         # Workers that start together may each make one, so each has a key of its own.
-        made = (f"secret/{secrets.token_hex(8)}".encode(), secrets.token_hex(32).encode())
-        return [] if self.secrets else [made]
+        key = f"{GENERATED_SECRET}/{secrets.token_hex(8)}"
+        return [] if self.secrets else [(key.encode(), secrets.token_hex(32).encode())]
 
     @property
     def secrets(self) -> list[bytes]:

@@ -51,6 +51,14 @@ class AddressNews(Stored):
     """It came from a list or by the API, and not from a link or a provider."""
 
 
+class ConsentCheck(Stored, tag=2):
+    """Marketing that is addressed by `to`, on its way past each user who holds that address."""
+
+    delivery: Delivery
+    user_ids: list[str]
+    """Those who are still to be asked. It is on the partition of the last."""
+
+
 class Erasure(Stored):
     """A `request` goes to every partition, and each answers `done` to the user's own."""
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Iterator, Sequence
 from difflib import get_close_matches
+from functools import cached_property
 from hashlib import sha256
 from types import UnionType
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Union, get_args, get_origin
@@ -13,6 +14,7 @@ from msgspec import Meta, Struct, field
 from schemas.content import CHANNEL_NAMES, ChannelName, Priority
 from schemas.errors import Invalid, TooLarge
 from schemas.limits import parse_limit
+from schemas.preferences import category_name
 from schemas.steps import MAX_WAIT, Period, Step, parse_period, step_problems
 from schemas.times import Duration
 from schemas.wire import explain
@@ -20,6 +22,7 @@ from schemas.wire import explain
 # Half of what Kafka takes in one record by default.
 MAX_TEMPLATE_BYTES = 512 * 1024
 
+_SECURITY = "security"
 _ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}")
 
 DocumentId = Annotated[str, Meta(max_length=128)]
@@ -57,7 +60,7 @@ else:
     )
 
 
-class Template(Struct, frozen=True, omit_defaults=True):
+class Template(Struct, frozen=True, omit_defaults=True, dict=True):
     category: Annotated[str, Meta(min_length=1, max_length=128)]
     priority: Priority
     locales: dict[str, Translation]
@@ -75,9 +78,13 @@ class Template(Struct, frozen=True, omit_defaults=True):
     ttl: Duration | None = None
     digest: Period | None = None
     required: bool = False
-    sensitive: bool = False
+    stated_sensitive: bool | None = field(default=None, name="sensitive")
     limit: str | None = None
     digest_key: Annotated[str, Meta(min_length=1, max_length=128)] | None = None
+
+    @cached_property
+    def sensitive(self) -> bool:
+        return is_sensitive(self.category, self.stated_sensitive)
 
 
 class TemplateFault(Invalid):
@@ -143,9 +150,14 @@ def has_digest(template: Template) -> bool:
     return bool(template.digest) or any(step.digest for step in template.steps)
 
 
+def is_sensitive(category: str, stated: bool | None) -> bool:
+    """Whether a template's variables are secrets."""
+    return category_name(category) == _SECURITY if stated is None else stated
+
+
 def _contradictions(template: Template) -> Iterator[TemplateFault]:
     transactional = template.priority == "transactional"
-    if template.category.strip().lower() == "security" and not transactional:
+    if category_name(template.category) == _SECURITY and not transactional:
         yield TemplateFault("must be transactional, as the category is security", "priority")
     if template.required and not transactional:
         yield TemplateFault("overrides opt-outs, so is for transactional templates", "required")

@@ -7,6 +7,7 @@ import json
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import islice
 from typing import Any
 
 from msgspec.json import encode
@@ -34,6 +35,9 @@ _MAY_HOLD_SECRET = re.compile(
 # Room in the remainder for the id, a token, a URL and the source.
 _MAX_OPT_OUT_BYTES = MAX_UPDATE_BYTES - 16 * 1024
 _MAX_SOURCE_CHARS = 256
+# More than fit in that room, so it bounds only the time that invalid ones take.
+_MAX_OPT_OUTS = 4000
+_ADDRESSES = ("email", "phone")
 
 Path = tuple[str, ...]
 
@@ -42,6 +46,20 @@ def with_withdrawals(error: Invalid, raw: bytes) -> Invalid:
     """The error for an invalid update, with any withdrawals in the update as its `remainder`."""
     document = _parse(raw)
     return with_withdrawals_of(error, document) if document else error
+
+
+def with_withdrawals_by_http(error: Invalid, body: bytes, kind: str, user_id: str) -> Invalid:
+    """The same for the body of a PUT, whose URL gives its type and user, and where `null` clears.
+
+    A user's token may put preferences, so only a profile can remove an address.
+    """
+    given = _NAMES.respell(document := _parse(body))
+    if str(given.get("userId") or user_id) != user_id:
+        return error
+    listed = clear if isinstance(clear := given.pop("clear", None), list) else [clear]
+    if kind == "profile":
+        given["clear"] = listed + [n for n in _ADDRESSES if document.get(n, True) in (None, "")]
+    return with_withdrawals_of(error, given | {"type": kind, "userId": user_id})
 
 
 def without_secrets(raw: bytes) -> bytes:
@@ -67,7 +85,7 @@ def with_withdrawals_of(error: Invalid, document: dict[str, Any]) -> Invalid:
         return error
     found: dict[str, Any] = {}
     room = _MAX_OPT_OUT_BYTES
-    for path, value in _opt_outs(given):
+    for path, value in islice(_opt_outs(given), _MAX_OPT_OUTS):
         # At the most, its last two keys are new.
         size = len(json.dumps(path[1:])) + len(":{:false}")
         if size > room:
@@ -77,7 +95,7 @@ def with_withdrawals_of(error: Invalid, document: dict[str, Any]) -> Invalid:
             room -= size
     clear = given.get("clear")
     listed = clear if isinstance(clear, list) else [clear]
-    if addresses := [name for name in ("email", "phone") if name in listed and name not in given]:
+    if addresses := [name for name in _ADDRESSES if name in listed and name not in given]:
         found["clear"] = addresses
     kind = _REMOVAL_TYPES.get(fold(given["type"])) if isinstance(given.get("type"), str) else None
     if kind == "erase":

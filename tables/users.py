@@ -120,6 +120,8 @@ class User(Stored):
     created_ms: int = 0
     audiences: int = 0
     """How many they are in."""
+    awaits_profile: bool = False
+    """Another kind of update created them, and no profile or address has come since."""
 
     def is_suppressed(self, channel: ChannelName) -> bool:
         return self.suppressions.get(channel, "unchecked") != "unchecked"

@@ -7,7 +7,7 @@ from urllib.parse import quote
 from jinja2 import nodes
 
 from agents.providers.mime import SENDER_RULE, is_sender
-from agents.templates.operations import text
+from agents.templates.operations import html_text, text
 from agents.templates.scope import RenderError, Scope
 from schemas.templates import TemplateFault
 
@@ -17,6 +17,7 @@ _LEAVES_ITS_PATH = re.compile(r"//|[^?#]*/\.\.?(?:[/?#]|$)")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f]")
 # A NUL stands for a printed value. Without a slash, ".evil.example" would extend the host.
 _EXTENDS_HOST = re.compile(r"https?://[^/?#]*[^/?#\0]\0+(?:[/?#]|$)", re.IGNORECASE)
+_OPENS_HREF = re.compile(r"""\bhref\s*+=\s*+["']?\s*\Z""", re.IGNORECASE)
 
 
 def link_part(scope: Scope, value: object) -> str:
@@ -27,6 +28,12 @@ def link_part(scope: Scope, value: object) -> str:
 
 def whole_link(scope: Scope, value: object) -> str:
     return quote(text(scope, value).strip(), safe="%/:?#[]@!$&'()*+,;=")
+
+
+def html_link(scope: Scope, value: object) -> str:
+    written = html_text(scope, value)
+    check_scheme(_CONTROL.sub("", written).lstrip())  # As a browser reads it.
+    return written
 
 
 def check_scheme(link: str) -> None:
@@ -66,6 +73,16 @@ def whole_links(tree: nodes.Template) -> list[nodes.Node]:
     if _EXTENDS_HOST.search(outline):
         raise TemplateFault("a variable could change this url's host; put a / before it")
     return list(_leading_expressions(tree.body, alone=True))
+
+
+def html_links(tree: nodes.Template) -> Iterator[nodes.Node]:
+    """The expressions that may start an `href`, and so choose its scheme."""
+    is_open = False
+    for part in (part for output in tree.find_all(nodes.Output) for part in output.nodes):
+        if isinstance(part, nodes.TemplateData):
+            is_open = bool(_OPENS_HREF.search(part.data)) or (is_open and part.data.isspace())
+        elif is_open:
+            yield part
 
 
 def _leading_expressions(body: list[nodes.Node], alone: bool) -> Iterator[nodes.Node]:

@@ -26,6 +26,7 @@ OPERATIONS: tuple[Operation, ...] = (
     operations.count_size,
     links.link_part,
     links.whole_link,
+    links.html_link,
     plain_text.placeholder,
     plurals.plural,
 )
@@ -52,6 +53,8 @@ def rewrite(
     own: dict[int, Operation] = {}
     if printer is links.link_part:
         own = dict.fromkeys(map(id, links.whole_links(tree)), links.whole_link)
+    elif printer is operations.html_text:
+        own = dict.fromkeys(map(id, links.html_links(tree)), links.html_link)
     elif printer is operations.inline_text:
         multiline = multiline_values(tree, allow_own_line=field == "body")
         own = dict.fromkeys(multiline, operations.multiline_text)

@@ -1,5 +1,6 @@
 """Knows who holds each address, and which addresses nothing may be sent to."""
 
+from itertools import islice
 from typing import cast
 
 from msgspec.structs import replace
@@ -11,14 +12,18 @@ from agents.runtime.batch import Batch
 from agents.users import consent_log
 from schemas.addresses import SuppressionReason
 from schemas.consent import Change
+from schemas.deliveries import Delivery
 from schemas.errors import Invalid
 from schemas.ids import hash_in_id, hash_of, key_for
-from schemas.messages import AddressChange, AddressNews
+from schemas.messages import AddressChange, AddressNews, ConsentCheck
 from schemas.requests import user_id_for
 from schemas.stored import unpacker
 from schemas.topics import ADDRESS_CHANGES, ADDRESS_NEWS, CONSENT_EVENTS
 from tables.addresses import ADDRESSES, HOLDERS, REPORTS_KEPT, Address, Holder
 from tables.limits import RECENT_SENDS
+
+# Each costs a commit, and thousands may share a placeholder address.
+_MOST_ASKED = 20
 
 
 class Addresses(Agent[AddressChange]):
@@ -60,7 +65,7 @@ class Addresses(Agent[AddressChange]):
                 if (limit := delivery.limit) and not delivery.suppressed:
                     wait_ms = limits.charge(batch, key, delivery.about, limit, change.at_ms)
                     delivery.over_limit = wait_ms > 0
-                batch.post(queue_of(delivery), hash_in_id(delivery.id), delivery)
+                pass_on(batch, ConsentCheck(delivery, _holders_to_ask(batch, key, delivery)))
             case "claim":
                 batch.put(HOLDERS, key + key_for(user_id), Holder(user_id))
                 batch.post(ADDRESS_NEWS, hash_of(user_id), _news(user_id, change, address))
@@ -111,7 +116,9 @@ class Addresses(Agent[AddressChange]):
         was, address.suppression, address.decided_ms = address.suppression, to, change.at_ms
         batch.put(ADDRESSES, change.fingerprint, address)
         if was != to:
-            _announce(batch, change, address, widely=bool({was, to} & {"stop", "complaint"}))
+            # A list of old bounces may have millions, and a backlog that it misses only bounces.
+            is_listed_bounce = to == "bounce" and (change.address or change.is_restored)
+            _announce(batch, change, address, widely=not is_listed_bounce)
 
     def _set_unsubscribers(
         self, batch: Batch, change: AddressChange, address: Address, user_keys: tuple[bytes, ...]
@@ -121,6 +128,22 @@ class Addresses(Agent[AddressChange]):
             batch.put(ADDRESSES, change.fingerprint, address)
         if bool(was) != bool(user_keys):
             _announce(batch, change, address, widely=True)
+
+
+def pass_on(batch: Batch, check: ConsentCheck) -> None:
+    """Post it to the next user who has a say, or else its delivery to the sender."""
+    delivery = check.delivery
+    if check.user_ids and not (delivery.suppressed or delivery.unsubscribed):
+        batch.post(ADDRESS_NEWS, hash_of(check.user_ids[-1]), check)
+    else:
+        batch.post(queue_of(delivery), hash_in_id(delivery.id), delivery)
+
+
+def _holders_to_ask(batch: Batch, fingerprint: bytes, delivery: Delivery) -> list[str]:
+    if not (delivery.direct and delivery.about.priority == "marketing"):
+        return []
+    user_ids = [each.user_id for _, each in islice(batch.scan(HOLDERS, fingerprint), _MOST_ASKED)]
+    return [] if delivery.about.user_id in user_ids else user_ids
 
 
 def _keep_text(batch: Batch, change: AddressChange, address: Address) -> None:

@@ -3,12 +3,12 @@
 from agents.runtime.agent import Lane
 from agents.runtime.batch import Batch
 from agents.unit_of_work import DeliveryAgent, UnitOfWork
-from agents.users import consent_log, profiles, updates
+from agents.users import addresses, consent, consent_log, profiles, updates
 from agents.users.consent_log import Origin
 from agents.users.unsubscribe import Link
 from schemas.errors import Invalid, NotFound
 from schemas.ids import key_for
-from schemas.messages import AddressNews
+from schemas.messages import AddressNews, ConsentCheck
 from schemas.stored import unpacker
 from schemas.topics import ADDRESS_NEWS, CONSENT_EVENTS, CONTROLS, ERASURES, USER_UPDATES
 from schemas.users import UserUpdate, decode_update
@@ -81,31 +81,47 @@ class Users(DeliveryAgent[UserUpdate]):
         return user
 
 
-class AddressUpdates(DeliveryAgent[AddressNews]):
+class AddressUpdates(DeliveryAgent[AddressNews | ConsentCheck]):
     """Copies what the address table says into the profiles that hold each address."""
 
     source = ADDRESS_NEWS
     tables = (USERS, MARKS)
-    outputs = (*DeliveryAgent.outputs, CONSENT_EVENTS)
+    outputs = (*DeliveryAgent.outputs, ADDRESS_NEWS, CONSENT_EVENTS)
     lane = Lane.URGENT
-    decode_all = staticmethod(unpacker(AddressNews))
+    decode_all = staticmethod(unpacker(AddressNews, ConsentCheck))
 
-    def on_records(self, batch: Batch, items: list[AddressNews]) -> None:
+    def on_records(self, batch: Batch, items: list[AddressNews | ConsentCheck]) -> None:
         with UnitOfWork(self.dependencies, batch) as uow:
-            uow.fetch_users(news.user_id for news in items)
-            for news in items:
-                if not news.user_id and news.kind in ("stop", "complaint"):
-                    batch.put(MARKS, news.fingerprint, Mark("suppressed"))
-                elif not news.user_id and news.unsubscribed:
-                    batch.put(MARKS, news.fingerprint, Mark("unsubscribed"))
-                elif not news.user_id:
-                    batch.delete(MARKS, news.fingerprint)
-                elif (user := uow.user(news.user_id)) and not user.erased:
-                    profiles.apply_news(user, news)
-                    if news.cause:
-                        channel = profiles.channel_of(user, news.fingerprint)
-                        change = consent_log.of_address(
-                            news.cause, news.at_ms, channel, by_operator=news.by_operator
-                        )
-                        updates.record(batch, news.user_id, user, [change])
-                    uow.save_user(news.user_id, user)
+            uow.fetch_users(each.user_id for each in items if isinstance(each, AddressNews))
+            for item in items:
+                if isinstance(item, ConsentCheck):
+                    _ask_holder(uow, item)
+                elif item.user_id:
+                    _tell_holder(uow, item)
+                elif item.kind != "usable":
+                    batch.put(MARKS, item.fingerprint, Mark("suppressed"))
+                elif item.unsubscribed:
+                    batch.put(MARKS, item.fingerprint, Mark("unsubscribed"))
+                else:
+                    batch.delete(MARKS, item.fingerprint)
+
+    def on_invalid(self, batch: Batch, raw: bytes, error: Invalid) -> bytes:
+        return b""  # It may carry a message with a secret in it.
+
+
+def _ask_holder(uow: UnitOfWork, check: ConsentCheck) -> None:
+    """Only their own choices count. The router has applied the categories' defaults."""
+    delivery, user = check.delivery, uow.user(check.user_ids.pop()) or NOBODY
+    delivery.unsubscribed = bool(consent.refusal(user, delivery.about, delivery.channel, {}))
+    addresses.pass_on(uow.batch, check)
+
+
+def _tell_holder(uow: UnitOfWork, news: AddressNews) -> None:
+    if not (user := uow.user(news.user_id)) or user.erased:
+        return
+    profiles.apply_news(user, news)
+    if cause := news.cause:
+        channel = profiles.channel_of(user, news.fingerprint)
+        change = consent_log.of_address(cause, news.at_ms, channel, by_operator=news.by_operator)
+        updates.record(uow.batch, news.user_id, user, [change])
+    uow.save_user(news.user_id, user)

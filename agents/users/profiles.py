@@ -46,6 +46,8 @@ def apply_update(
     def changes(name: str, value: object) -> bool:
         return (value is not None or name in (update.clear or ())) and is_latest(name)
 
+    if update.type == "profile" or update.email or update.phone:
+        user.awaits_profile = False
     email = update.email if changes("email", update.email) else user.email
     phone = update.phone if changes("phone", update.phone) else user.phone
     is_same = email == user.email and phone == user.phone

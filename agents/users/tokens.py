@@ -26,19 +26,24 @@ class KeyRing:
         self._previous = [each.encode() for each in previous if each != GENERATED]
         self._trusts_generated = not http.secret or GENERATED in previous
         self._generated: set[bytes] = set()
+        self._restored: set[bytes] = set()
         self._arrange()
 
     def add_generated(self, secret: bytes) -> None:
         self._generated.add(secret)
         self._arrange()
 
+    def add_restored(self, secret: bytes) -> None:
+        """One from an export. It signs nothing, and opens only the links in old mail."""
+        self._restored.add(secret)
+        self._arrange()
+
     def _arrange(self) -> None:
         signers = self._current + sorted(self._generated)
         # Setting `http.secret` revokes users' tokens, but a link in old mail must go on working.
-        self.for_links = signers and signers + self._previous
-        self.for_tokens = (
-            self.for_links if self._trusts_generated else self._current + self._previous
-        )
+        self.for_links = signers and [*signers, *self._previous, *self._restored]
+        trusted = signers if self._trusts_generated else self._current
+        self.for_tokens = trusted and trusted + self._previous
 
 
 def issue(secret: bytes, purpose: Purpose, user_id: str, expires_ms: int = 0) -> str:

@@ -53,7 +53,8 @@ def apply(
     Raises:
         PartlyApplied
     """
-    user_id, user = change.user_id, uow.user(change.user_id) or User(created_ms=arrived_ms)
+    user_id = change.user_id
+    user = uow.user(user_id) or User(created_ms=arrived_ms, awaits_profile=True)
     is_live = bool(origin) and not change.updated_ms
     origin = origin or (_FILE if change.via == "file" else _KAFKA)
     if not is_live and profiles.may_predate_erasure(user, change, arrived_ms):

@@ -21,7 +21,7 @@ from app.words import counted
 from schemas.errors import Invalid
 from schemas.wire import explain
 
-_MARK = re.compile(r'"export"\s*:\s*"(users|suppressions|audiences)"')
+_MARK = re.compile(r'"export"\s*:\s*"(users|suppressions|audiences|secrets)"')
 _SPREAD_LINES = 10_000
 _NOTHING_DONE = "Nothing was published."
 
@@ -29,7 +29,7 @@ Warn = Callable[[str], None]
 
 
 class _Heading(Struct):
-    export: Literal["users", "suppressions", "audiences"] | None = None
+    export: Literal["users", "suppressions", "audiences", "secrets"] | None = None
 
 
 class Exported(

@@ -1,7 +1,7 @@
 """Profiles, preferences, devices, endpoints and user tokens."""
 
 from functools import partial
-from typing import Any, get_args
+from typing import Any, NoReturn, get_args
 
 import msgspec
 from msgspec import Struct
@@ -25,6 +25,7 @@ from schemas.users import (
     decode_update,
 )
 from schemas.wire import check_nesting, parse_json, quoted
+from schemas.withdrawals import with_withdrawals_by_http, with_withdrawals_of
 from tables.users import User
 
 routes = Routes()
@@ -85,7 +86,7 @@ class UserToken(Struct, rename="camel"):
 @routes.add("PUT", _USER, "users", body=Profile, reply=UserView, errors=(409,))
 async def put_profile(services: Services, call: Call) -> UserView:
     """Create a user, or change the fields that are given. `null` clears one."""
-    return _view(call, await update_user(services, call, "profile", _fields(call, "profile")))
+    return _view(call, await _put(services, call, "profile"))
 
 
 @routes.add("GET", _USER, "users", "read", reply=UserView, errors=(404,))
@@ -116,8 +117,7 @@ async def erase(services: Services, call: Call) -> Erasing:
 )
 async def put_preferences(services: Services, call: Call) -> Preferences:
     """Change the channels, categories, mutes and quiet hours that are given. `null` resets one."""
-    user = await update_user(services, call, "preferences", _fields(call, "preferences"))
-    return preferences.preferences_of(user)
+    return preferences.preferences_of(await _put(services, call, "preferences"))
 
 
 @routes.add(
@@ -169,14 +169,22 @@ async def list_endpoints(services: Services, call: Call) -> Endpoints:
 async def remove_endpoint(services: Services, call: Call) -> None:
     """Stop sending to the endpoint that has this `url` or `id`."""
     document = _document(call) if call.body else dict(call.request.query)
-    _REMOVAL_NAMES.check(document, refuse_unknown=True)
-    await _remove_endpoint(services, call, {"endpointId": document.pop("id", None)} | document)
+    _find(services, call)
+    try:
+        _REMOVAL_NAMES.check(document, refuse_unknown=True)
+        update = _decode(call, "endpoint_removed", {"endpointId": document.get("id")} | document)
+    except Invalid as error:
+        named = {"endpointId": document.get("id"), "url": document.get("url")}
+        removal = named | {"type": "endpoint_removed", "userId": call["userId"]}
+        await _refuse(services, call, with_withdrawals_of(error, removal))
+    await _apply(services, call, update)
 
 
 @routes.add("DELETE", f"{_USER}/endpoints/{{endpointId}}", "users", status=204, errors=(404,))
 async def remove_endpoint_by_id(services: Services, call: Call) -> None:
     """Stop sending to an endpoint."""
-    await _remove_endpoint(services, call, {"endpointId": call["endpointId"]})
+    _find(services, call)
+    await update_user(services, call, "endpoint_removed", {"endpointId": call["endpointId"]})
 
 
 @routes.add(
@@ -199,8 +207,31 @@ async def issue_token(services: Services, call: Call) -> UserToken:
 
 async def update_user(services: Services, call: Call, kind: str, fields: dict[str, Any]) -> User:
     """Do what the same record would do on the `user-updates` topic."""
-    document = fields | {"type": kind, "userId": call["userId"]}
-    users, update = services.agents.users, decode_update(msgspec.json.encode(document))
+    return await _apply(services, call, _decode(call, kind, fields))
+
+
+async def _put(services: Services, call: Call, kind: str) -> User:
+    try:
+        update = _decode(call, kind, _fields(call, kind))
+    except Invalid as error:
+        refusal = with_withdrawals_by_http(error, call.body, kind, call["userId"])
+        await _refuse(services, call, refusal)
+    return await _apply(services, call, update)
+
+
+async def _refuse(services: Services, call: Call, error: Invalid) -> NoReturn:
+    """An update that is refused still applies its opt-outs and removals, as it would on Kafka."""
+    if error.remainder:
+        await _apply(services, call, decode_update(error.remainder))
+    raise error from None
+
+
+def _decode(call: Call, kind: str, fields: dict[str, Any]) -> UserUpdate:
+    return decode_update(msgspec.json.encode(fields | {"type": kind, "userId": call["userId"]}))
+
+
+async def _apply(services: Services, call: Call, update: UserUpdate) -> User:
+    users = services.agents.users
     _check_provider(services, update)
     origin = Origin("user_token" if call.caller.expires_ms else "http", call.caller.name or None)
     (user,) = await services.runtime.call_each(
@@ -208,14 +239,9 @@ async def update_user(services: Services, call: Call, kind: str, fields: dict[st
     )
     if isinstance(user, Invalid):
         raise user
-    if user.erased and kind != "erase":
+    if user.erased and update.type != "erase":
         raise Conflict("was erased. Only a new profile can start it again", "userId")
     return user
-
-
-async def _remove_endpoint(services: Services, call: Call, fields: dict[str, Any]) -> None:
-    _find(services, call)
-    await update_user(services, call, "endpoint_removed", fields)
 
 
 def _check_provider(services: Services, update: UserUpdate) -> None:

@@ -20,7 +20,7 @@ def test_the_version_follows_the_content_and_not_its_spelling():
     version = document_version(parse_template(OTP))
     respelt = dict(reversed(OTP.items())) | {
         "ttl": "300s",
-        "sensitive": False,
+        "required": False,
         "digest": None,
         "variables": {"minutes": "integer", "code": "string"},
     }

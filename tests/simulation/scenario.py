@@ -112,8 +112,8 @@ class Scenario:
 
     async def run(self, faults=None):
         for number in range(USERS):
-            # One update, since a code waits for a new user but not for a known one's number.
-            joining = profile(number) | {"type": "subscribe", "audience": "fans"}
+            self.send("user-updates", profile(number), f"user-{number}")
+            joining = {"type": "subscribe", "userId": f"user-{number}", "audience": "fans"}
             self.send("user-updates", joining, f"user-{number}")
         for machine in self.machines:
             machine.start()

@@ -160,3 +160,17 @@ def test_a_link_may_start_with_the_brands_site():
 )
 def test_a_fault_is_named(translation, top, problem):
     assert problem in str(fault(build, {"en": translation}, **top))
+
+
+@pytest.mark.parametrize(
+    "link", ["{{ text }}", " {{ text }}/x", "{% if text %}{{ text }}{% endif %}"]
+)
+def test_a_value_cannot_make_a_link_in_html_run_code(link):
+    html = f"""'<a HREF="{link}">Go</a> {{{{ text }}}}'"""
+    world = Scene()
+    world.template("go", template("email").replace('body = "email {{ text }}"', f"html = {html}"))
+    for value in ("javascript:alert(1)", " Java\nScript:x", "\x01data:text/html,x"):
+        assert world.outcome(world.send("go", text=value)) == ("failed", "render_failed")
+    world.send("go", text="https://a.example/?a=1&b=javascript:")
+    (message,) = world.email.accepted
+    assert message.content.html.count("https://a.example/?a=1&amp;b=javascript:") == 2

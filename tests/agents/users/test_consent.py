@@ -80,7 +80,8 @@ def test_only_its_reader_or_an_operator_undoes_an_unsubscribe(world, undo):
     else:
         world.prefer("ana", categories={"marketing": True})
     assert world.outcome(world.send("offer", "ben"))[0] == "sent"
-    assert world.outcome(world.send("offer", **BY_ADDRESS))[0] == "sent"
+    # A lift leaves the reader's own opt-out, which holds for `to`.
+    assert (world.outcome(world.send("offer", **BY_ADDRESS)) == UNSUBSCRIBED) == (undo == "lift")
 
 
 def test_a_social_email_has_a_link_that_ends_its_category_alone():
