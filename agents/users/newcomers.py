@@ -19,10 +19,10 @@ NEWCOMER_GRACE_MS = MINUTE_MS
 def must_wait(
     uow: UnitOfWork, notification: Notification, user: User, channels: Iterable[ChannelName]
 ) -> bool:
-    """Whether these channels need an address that may be on its way, and no other would do."""
+    """For a user who `awaits_profile`: whether these channels need it, and no other would do."""
     about = notification.pending.about
-    is_new = user.awaits_profile and about.submitted_ms < user.created_ms + NEWCOMER_GRACE_MS
-    if not is_new or is_direct(notification.request.to):
+    is_new = about.submitted_ms < user.created_ms + NEWCOMER_GRACE_MS
+    if not is_new or notification.pending.group or is_direct(notification.request.to):
         return False
     ends_ms = about.submitted_ms + NEWCOMER_GRACE_MS
     if uow.now_ms >= ends_ms and uow.dependencies.group.has_settled(ends_ms):
