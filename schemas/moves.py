@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from schemas.deliveries import Receipt, StartMark
 from schemas.ids import hash_in_id, hash_in_key
-from schemas.messages import AddressNews
+from schemas.messages import AddressNews, ConsentCheck
 from schemas.stored import pack, unpacker
 
-_read_receipts, _read_news = unpacker(Receipt, StartMark), unpacker(AddressNews)
+_read_receipts, _read_news = unpacker(Receipt, StartMark), unpacker(AddressNews, ConsentCheck)
 
 
 class Hop(NamedTuple):
@@ -59,5 +59,6 @@ def split_mark(mark: StartMark, count: int) -> dict[int, StartMark]:
 
 def move_address_news(key: bytes, value: bytes, hop: Hop) -> Iterable[tuple[int, bytes]]:
     """Whichever old partition's unread broadcasts come last, they end with the latest one."""
-    rule = by_posted_hash if _read_news([value])[0].user_id else to_every_partition
-    return rule(key, value, hop)
+    (news,) = _read_news([value])
+    is_broadcast = isinstance(news, AddressNews) and not news.user_id
+    return (to_every_partition if is_broadcast else by_posted_hash)(key, value, hop)

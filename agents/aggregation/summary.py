@@ -11,7 +11,7 @@ from agents.templates.characters import display_name
 from agents.users.erasure import erasure_marker
 from schemas.engagement import NOT_NEWS, Aggregated, Params, Reason, Window, aggregation_key
 from schemas.times import rfc3339
-from tables.groups import Group, Person, decode_person
+from tables.groups import INLINE_PEOPLE, Group, Person, decode_person
 
 _NULL = Raw(b"null")
 _SEARCHED_FOR_DATA = 200
@@ -87,7 +87,16 @@ def _news_by(group: Group, members: Members, erased: Container[int]) -> list[str
     if group.count == 1:  # Most outputs.
         return latest
     people = ((actor_id, members.find(group, actor_id)) for actor_id in latest)
-    return [each for each, p in people if p and p.news and p.round == group.round - 1]
+    found = [each for each, p in people if p and p.news and p.round == group.round - 1]
+    if len(found) < RECENT_ACTORS or not RECENT_ACTORS < group.count <= INLINE_PEOPLE:
+        return found
+    # These may all be muted. A small group holds its other people, so they cost no read.
+    earlier = [
+        each
+        for each, p in islice(members.everyone(group), INLINE_PEOPLE)
+        if p.news and p.round == group.round - 1 and each not in found
+    ]
+    return [each for each in earlier if erasure_marker(each) not in erased] + found
 
 
 def _other_data(

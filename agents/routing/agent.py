@@ -14,6 +14,7 @@ from agents.runtime.agent import Agent, Lane
 from agents.runtime.batch import Batch
 from agents.unit_of_work import BULK_TABLES, DeliveryAgent, Dependencies, UnitOfWork
 from agents.users.erasure import erasure_marker
+from agents.users.newcomers import NEWCOMER_GRACE_MS
 from schemas.audiences import FAN_OUT
 from schemas.content import Priority
 from schemas.errors import AgentFailed, Conflict, Invalid, Unavailable
@@ -27,7 +28,7 @@ from schemas.requests import (
     salvage,
 )
 from schemas.status import Why
-from schemas.times import MINUTE_MS, SECOND_MS
+from schemas.times import SECOND_MS
 from tables.history import HISTORY
 from tables.limits import RECENT_SENDS
 from tables.notifications import (
@@ -43,8 +44,6 @@ from tables.notifications import (
 )
 from tables.users import USERS
 
-# A user and their first message often come from two services, in either order.
-NEWCOMER_GRACE_MS = MINUTE_MS
 # A shorter wait is not reported, so that a repeated request has no status of its own.
 _UNREPORTED_WAIT_MS = 5 * SECOND_MS
 

@@ -5,6 +5,7 @@ from datetime import datetime, time, timedelta
 from typing import Any
 from zoneinfo import ZoneInfo
 
+from msgspec.structs import replace
 from xxhash import xxh3_128_digest
 
 from schemas.deliveries import NotificationMeta
@@ -37,7 +38,8 @@ def key_by_category(
     user_key: bytes, about: NotificationMeta, template: Template, to: Recipient | None
 ) -> bytes:
     """Where format 1 stored a digest. One may wait for a year, and may mix several templates."""
-    return _key(user_key, about.category, about, template, to)
+    as_stored = replace(template, stated_sensitive=bool(template.stated_sensitive))
+    return _key(user_key, about.category, about, as_stored, to)
 
 
 def _key(

@@ -11,7 +11,7 @@ from agents.delivery import letters, retry
 from agents.routing import digests, dispatch, group_dispatch, policy, step_rules, steps
 from agents.routing.notification import Notification, defer, end, reopen, steps_of, store
 from agents.unit_of_work import UnitOfWork
-from agents.users import unsubscribe
+from agents.users import newcomers, unsubscribe
 from schemas.content import ChannelName
 from schemas.ids import key_for
 from schemas.status import Why
@@ -37,7 +37,7 @@ def route(uow: UnitOfWork, notification: Notification) -> None:
             case None if request.audience:
                 return _fan_out(uow, notification)
             case None:
-                if why := _obstacle(uow, notification, step.channels):
+                if why := _obstacle(uow, notification, user, step.channels):
                     waited_ms, priority = uow.now_ms - pending.start_ms, pending.about.priority
                     due_ms = uow.now_ms + retry.recheck_ms(priority, waited_ms, random())
                     return defer(uow, pending, request, "route", due_ms, why, keeps_deadline=True)
@@ -118,9 +118,11 @@ def _send(uow: UnitOfWork, notification: Notification, plan: Sequence[Step], use
 
 
 def _obstacle(
-    uow: UnitOfWork, notification: Notification, channels: list[ChannelName]
+    uow: UnitOfWork, notification: Notification, user: User, channels: list[ChannelName]
 ) -> Why | None:
     """Why one of these channels, which it could otherwise use, cannot be used yet."""
+    if user.awaits_profile and newcomers.must_wait(uow, notification, user, channels):
+        return "unknown_user"
     has_inbox = uow.has_inbox
     # A group's row is already shown, and its sender makes its link.
     if (has_inbox and uow.dependencies.public_url) or notification.pending.group:

@@ -118,3 +118,17 @@ def audiences(settings: Settings, file: FileOptions, partial: bool, dry_run: boo
 
     kind = member_kind()
     publish_file(settings, kind, file, dry_run=dry_run, dataset=DATASET, is_partial=partial)
+
+
+@publish.command()
+@click.argument("file")
+@_dry_run
+@with_settings
+def secrets(settings: Settings, file: str, dry_run: bool) -> None:
+    """Restore an export of secrets, so that the unsubscribe links that they signed work here."""
+    from app.exports.secrets import DATASET
+    from app.files.publishing import restore
+    from app.files.source import open_source
+
+    with open_source(file) as source:
+        restore(settings, DATASET, source, dry_run=dry_run)

@@ -21,6 +21,7 @@ from schemas.errors import Invalid
 from schemas.ids import ID_LENGTH, is_id
 from schemas.requests import user_id_for
 from schemas.status import NotificationStatus, StatusEvent
+from schemas.templates import is_sensitive
 from schemas.users import Device, Preferences
 
 Get = Callable[[str], Awaitable[Any]]
@@ -113,7 +114,9 @@ async def notification(get: Get, notification_id: str) -> Story | None:
     if story.may_be_replayed and (template_id := story.summary.template_id):
         query = urlencode({"version": story.template_version or ""})
         stored = await get(f"/v1/templates/{quote(template_id, safe='')}?{query}")
-        story.is_sensitive = bool(stored and stored.get("sensitive"))
+        story.is_sensitive = bool(
+            stored and is_sensitive(stored["category"], stored.get("sensitive"))
+        )
     return story
 
 

@@ -33,8 +33,8 @@ MEANINGS: dict[Why, Meaning] = {
     ),
     "inbox_restoring": Meaning("It is waiting for the user's inbox to be restored from Kafka."),
     "address_unsubscribed": Meaning(
-        "Someone who reads this address has unsubscribed it from marketing.",
-        "If they ask for it again, `belfry suppressions lift ADDRESS` allows it.",
+        "Someone who reads this address has unsubscribed it from marketing, or has opted out.",
+        "If they ask for it again, opt them in, or run `belfry suppressions lift ADDRESS`.",
     ),
     "late": Meaning("The news was older than the deadline, so it is shown with no alert."),
     "routed": Meaning(

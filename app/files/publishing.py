@@ -33,10 +33,7 @@ def publish_file[T: msgspec.Struct](
     """`dataset` is what the file holds if it is an export. `send` replaces the kind's own topic."""
     with open_source(file.name) as source:
         if dataset and _is_export(source, dataset.name, file):
-            with nullcontext() if dry_run else _sending(settings) as sender:
-                count = framing.restore(dataset, source, sender, is_partial=is_partial)
-            done = "Dry run: would restore" if dry_run else "Restored"
-            click.echo(f"{done} {counted(count, 'record')}.")
+            restore(settings, dataset, source, dry_run=dry_run, is_partial=is_partial)
         elif dry_run:
             _preview(source, kind, file)
         else:
@@ -53,6 +50,19 @@ def publish_file[T: msgspec.Struct](
                     sender.flush()  # The rows before the fault are good.
                     raise
             reading.fail_if_any_bad()
+
+
+def restore(
+    settings: Settings,
+    dataset: framing.Dataset[Any],
+    source: Source,
+    *,
+    dry_run: bool,
+    is_partial: bool = False,
+) -> None:
+    with nullcontext() if dry_run else _sending(settings) as sender:
+        count = framing.restore(dataset, source, sender, is_partial=is_partial)
+    click.echo(f"{'Dry run: would restore' if dry_run else 'Restored'} {counted(count, 'record')}.")
 
 
 def _is_export(source: Source, name: str, file: FileOptions) -> bool:

@@ -59,3 +59,12 @@ def test_a_mute_reaches_an_alert_that_is_waiting(world):
     world.prefer("owner", muted={"actors": {"cy": True}})
     world.advance("2h")
     assert [m.content.body for m in world.push.accepted if not m.silent] == ["Di liked your post"]
+
+
+@pytest.mark.parametrize(("others", "alerts"), [(["cy"], 1), ([], 0)])
+def test_several_muted_actors_neither_alert_nor_silence_someone_before_them(world, others, alerts):
+    muted = ["m1", "m2", "m3", "m4"]
+    world.prefer("owner", muted={"actors": dict.fromkeys(muted, True)})
+    world.engage("ben", *others, *muted)
+    world.advance("15m")
+    assert len(texts(world)) == len(world.push.calls) == alerts

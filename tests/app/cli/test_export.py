@@ -3,6 +3,7 @@
 import json
 import tomllib
 
+from agents.users import tokens
 from tests.support.deployment import until
 from tests.support.fakes import FakeSmtp
 from tests.support.scenes import template
@@ -49,6 +50,16 @@ def test_a_list_moves_in_and_a_backup_is_restored_and_only_the_willing_are_maile
         for name, content in backup.items():
             run(new, "publish", name, "-", stdin=content)
         until(lambda: {name: run(new, "export", name) for name in DATASETS} == backup)
+
+        secrets = run(old, "export", "secrets")
+        (secret,) = (json.loads(line)["secret"] for line in secrets.splitlines())
+        assert secret not in str(backup) and "export secrets" in old.run("export", "users").stderr
+        damaged = new.run("publish", "secrets", "-", stdin=secrets.replace(secret, f"{secret} "))
+        assert damaged.returncode == 1 and secret not in damaged.stdout + damaged.stderr
+        link = f"/unsubscribe/{tokens.issue(secret.encode(), 'unsubscribe', 'ana')}"
+        assert new.api.ask("GET", link).status == 404
+        run(new, "publish", "secrets", "-", stdin=secrets)
+        until(lambda: new.api.ask("GET", link).status == 200)
 
         new.api.put("/v1/templates/news", tomllib.loads(template("email")))
         statuses = {}

@@ -13,10 +13,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from agents.users import consent_log
-from app.exports import audiences, framing, suppressions, users
+from agents.users.unsubscribe import read_link
+from app.exports import audiences, framing, secrets, suppressions, users
 from app.exports.snapshot import Snapshot
 from app.files.source import Source, Unreadable
 from schemas.ids import partition_of
+from schemas.topics import CONTROLS
 from tables.store import PlainRecord
 from tests.formats.test_formats import RECORDINGS, Recording
 from tests.support.scenes import EMAIL, PHONE, TOKEN, Scene, offer, template
@@ -244,3 +246,25 @@ def test_part_of_an_export_can_be_restored_on_purpose():
     old = Scene()
     old.crowd(3)
     assert restore(World(), export(old).splitlines()[2], is_partial=True) == 1
+
+
+def test_restored_secrets_open_old_links_and_nothing_else():
+    old, new = Recording(RECORDINGS[0]), World()
+    link = old.known["unsubscribe_url"].rpartition("/")[2]
+    controls = new.agents.controls
+    (secret,) = (each.value for each in old.read(CONTROLS) if each.key.startswith(b"secret/"))
+    assert not read_link(controls.key_ring.for_links, link)
+    assert not any(secret in export_from(old.read, each) for each in DATASETS)
+
+    restored, own = [], controls.secrets
+
+    class Controls:
+        def add(self, topic, key, value):
+            restored.append(PlainRecord(0, 0, key.encode(), value))
+            controls.apply(key.encode(), value)
+
+    content = export_from(old.read, secrets.DATASET)
+    framing.restore(secrets.DATASET, Source(io.BytesIO(content)), Controls(), is_partial=False)
+    assert read_link(controls.key_ring.for_links, link).user_id == "ana"
+    assert controls.secrets == own
+    assert export_from(lambda topic: restored, secrets.DATASET) == content

@@ -55,6 +55,25 @@ def test_a_bad_update_names_its_field(site, user, route, body, field):
         assert fault(api.ask(method, user.path + rest, body)) == (400, field)
 
 
+def test_a_refused_update_applies_its_opt_outs_and_nothing_more(api, user):
+    own, path = api.using(api.post(f"{user.path}/token")["token"]), f"{user.path}/preferences"
+    choices = {"channels": {"sms": False, "push": True, "fax": False}}
+    assert fault(own.ask("PUT", path, choices | {"userId": "other"})) == (400, "userId")
+    assert api.get(path)["channels"] == {}
+    reply = own.ask("PUT", path, choices | {"type": "erase", "clear": ["email"], "phone": None})
+    assert reply.status == 400 and "opt-outs and removals apply" in reply.body["detail"]
+    assert api.get(path)["channels"] == {"sms": False}
+    assert api.get(f"{user.path}/consent")["items"][0]["via"] == "user_token"
+
+    profile = {"email": None, "locale": "fr", "timezone": "Mars"}
+    assert fault(api.ask("PUT", user.path, profile)) == (400, "timezone")
+    assert [api.get(user.path)[name] for name in ("email", "phone", "locale")] == [
+        None,
+        user.phone,
+        None,
+    ]
+
+
 def test_a_device_is_added_used_and_removed(site, api, user):
     device = {"platform": "android", "token": f"{user.id}:APA91/b+c="}
     assert api.post(f"{user.path}/devices", device) == {"devices": [device]}
@@ -137,5 +156,8 @@ def test_endpoints_are_listed_without_their_secrets_and_closed_to_a_users_token(
     own = api.using(api.post(f"{user.path}/token")["token"])
     assert {own.ask(method, path, hook).status for method in ("GET", "POST", "DELETE")} == {403}
     assert fault(api.ask("POST", path, hook | {"provider": "nobody"})) == (400, "provider")
+    assert fault(api.ask("DELETE", path, hook | {"secret": None})) == (400, "channel")
+    assert api.get(path)["endpoints"] == []  # The removal applies all the same.
+    api.post(path, hook)
     api.delete(f"{path}/{shown['id']}")
     assert api.get(path) == {"endpoints": []}
