@@ -77,6 +77,10 @@ class OptedOut(DeliveryError):
     """The recipient told the provider to stop."""
 
 
+class Unsubscribed(DeliveryError):
+    """The recipient left the provider's own mailing list. That ends marketing, and nothing else."""
+
+
 class RetryLater(DeliveryError):
     """Certainly not accepted, and worth another try."""
 
@@ -133,14 +137,19 @@ class DeliveryReport(Struct):
     outcome: Result
 
 
+AddressEvent = Literal["bounce", "complaint", "stop", "start", "unsubscribe", "resubscribe"]
+
+
 class AddressReport(Struct):
     """News about an address, whichever message led to it."""
 
     address: str
-    event: Literal["bounce", "complaint", "stop", "start"]
+    event: AddressEvent
     at_ms: int | None = None
     id: str = ""
-    """With no time to go by, this tells a repeat from news."""
+    """Tells a repeat from news, where the time cannot."""
+    mailing_list: str = ""
+    """Which of the provider's lists they left or rejoined, if not the one for our own mail."""
 
 
 class Provider(ABC):

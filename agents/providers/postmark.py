@@ -2,6 +2,7 @@
 
 import hmac
 from base64 import b64decode, b64encode
+from contextlib import suppress
 from datetime import datetime
 from email.utils import quote
 from typing import Any
@@ -9,16 +10,20 @@ from typing import Any
 from msgspec import Struct, field
 
 from agents.providers.base import (
+    AddressEvent,
     AddressReport,
     BadCredentials,
     DeadAddress,
     DeliveryError,
     DeliveryReport,
     Message,
+    OptedOut,
     Result,
     Undeliverable,
+    Unsubscribed,
     Unverified,
     Webhook,
+    sender_refused,
 )
 from agents.providers.labels import attempt_labels, report_for
 from agents.providers.mime import mailbox, named_mailbox, subject_line, unsubscribe_headers
@@ -32,11 +37,17 @@ from schemas.wire import parse_json
 _INACTIVE_RECIPIENT = "406"
 _SENDER_NOT_CONFIRMED = ("400", "401")
 _CLASSES: ErrorClasses = dict.fromkeys(
-    [*_SENDER_NOT_CONFIRMED, "10", "405", "412", "413", "422", "1235", "1236", "1480"],
+    ["10", "405", "412", "413", "422", "1235", "1236", "1480"],
     BadCredentials,
 )
 _PROGRESS: dict[str, Result] = {"Delivery": "delivered", "Open": "opened", "Click": "clicked"}
 _DEAD = {"HardBounce", "BadEmailAddress"}
+# Why an address is on a stream's suppression list. The only other reason is an unsubscribe.
+_LISTED: dict[str | None, tuple[AddressEvent, type[DeliveryError]]] = {
+    "HardBounce": ("bounce", DeadAddress),
+    "SpamComplaint": ("complaint", OptedOut),
+}
+_UNSUBSCRIBED: tuple[AddressEvent, type[DeliveryError]] = "unsubscribe", Unsubscribed
 # Postmark calls these bounces, though the mail has arrived or is still on its way.
 _NOT_FAILURES = {
     *("Transient", "AutoResponder", "AddressChange", "ChallengeVerification"),
@@ -56,6 +67,21 @@ class _Event(Struct, rename="pascal"):
     type: str = ""
     email: str = ""
     bounced_at: datetime | None = None
+    # Of a subscription change.
+    recipient: str = ""
+    message_stream: str | None = None
+    changed_at: datetime | None = None
+    suppress_sending: bool | None = None
+    suppression_reason: str | None = None
+
+
+class _Suppression(Struct, rename="pascal"):
+    email_address: str
+    suppression_reason: str
+
+
+class _Suppressions(Struct, rename="pascal"):
+    suppressions: list[_Suppression] = []
 
 
 class Postmark(HttpProvider):
@@ -66,6 +92,8 @@ class Postmark(HttpProvider):
         base_url = settings.base_url or "https://api.postmarkapp.com"
         self._send_url = endpoint(base_url, "/email")
         self._server_url = endpoint(base_url, "/server")
+        dump = f"/message-streams/{settings.marketing_stream}/suppressions/dump"
+        self._suppressions_url = endpoint(base_url, dump)
         token = header_value(settings.server_token, "server_token")
         headers = {"X-Postmark-Server-Token": token, "Content-Type": JSON, "Accept": JSON}
         super().__init__(settings, headers)
@@ -76,11 +104,13 @@ class Postmark(HttpProvider):
         if reply.ok and not answer.error_code:
             return accepted_as(answer.message_id)
         error = _classify(reply)
-        if message.sender and error.code in _SENDER_NOT_CONFIRMED:
-            raise Undeliverable(error.code)  # One brand must not pause the others.
-        # An inactive recipient of marketing may only have unsubscribed from that stream.
-        is_dead = error.code == _INACTIVE_RECIPIENT and message.priority != "marketing"
-        raise DeadAddress(error.code) if is_dead else error
+        if error.code in _SENDER_NOT_CONFIRMED:
+            raise sender_refused(message, error.code)
+        if error.code != _INACTIVE_RECIPIENT:
+            raise error
+        if message.priority != "marketing":
+            raise DeadAddress(error.code)
+        raise (await self._why_inactive(mailbox(message.address)))(error.code)
 
     async def check(self) -> str:
         reply = await self._call("GET", self._server_url)
@@ -94,6 +124,8 @@ class Postmark(HttpProvider):
         if not hmac.compare_digest(_password(webhook), secret.reveal().encode()):
             raise Unverified("The password in Authorization is missing or wrong")
         event: _Event = parse_json(webhook.body, _Event)
+        if event.record_type == "SubscriptionChange" and event.suppress_sending is not None:
+            return [self._subscription_change(event)]
         reports: list[DeliveryReport | AddressReport] = []
         at_ms = epoch_ms(event.bounced_at) if event.bounced_at else None
         if "SpamComplaint" in (event.record_type, event.type):
@@ -104,6 +136,27 @@ class Postmark(HttpProvider):
             labels = {name: str(value) for name, value in (event.metadata or {}).items()}
             reports += report_for(labels, event.message_id, outcome)
         return reports
+
+    async def _why_inactive(self, address: str) -> type[DeliveryError]:
+        """The refusal does not say. Whatever the reason, the address must get no more marketing."""
+        with suppress(DeliveryError):
+            reply = await self._call("GET", self._suppressions_url.with_query(EmailAddress=address))
+            for each in (reply.read(_Suppressions) or _Suppressions()).suppressions:
+                if each.email_address.lower() == address.lower():
+                    return _LISTED.get(each.suppression_reason, _UNSUBSCRIBED)[1]
+        return Unsubscribed
+
+    def _subscription_change(self, event: _Event) -> AddressReport:
+        news = _LISTED.get(event.suppression_reason, _UNSUBSCRIBED)[0]
+        at_ms = epoch_ms(event.changed_at) if event.changed_at else None
+        report = AddressReport(
+            event.recipient, news if event.suppress_sending else "resubscribe", at_ms
+        )
+        if event.message_stream not in (None, self._settings.marketing_stream):
+            report.mailing_list = str(event.message_stream)
+        if at_ms:
+            report.id = f"{report.event} {report.mailing_list} {at_ms}"
+        return report
 
     def _request(self, message: Message) -> dict[str, object]:
         settings, is_marketing = self._settings, message.priority == "marketing"

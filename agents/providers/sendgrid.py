@@ -12,6 +12,7 @@ from cryptography.hazmat.primitives.serialization import load_der_public_key
 from msgspec import Struct
 
 from agents.providers.base import (
+    AddressEvent,
     AddressReport,
     BadCredentials,
     DeadAddress,
@@ -21,8 +22,10 @@ from agents.providers.base import (
     OptedOut,
     Result,
     Undeliverable,
+    Unsubscribed,
     Unverified,
     Webhook,
+    sender_refused,
 )
 from agents.providers.labels import attempt_labels, report_for
 from agents.providers.mime import mailbox, named_mailbox, subject_line, unsubscribe_headers
@@ -46,6 +49,14 @@ _PROGRESS: dict[str, Result] = {
 _DROPPED: dict[str, tuple[type[DeliveryError], str]] = {
     "Bounced Address": (DeadAddress, "dropped.bounced"),
     "Spam Reporting Address": (OptedOut, "dropped.spam_report"),
+    "Unsubscribed Address": (Unsubscribed, "dropped.unsubscribed"),
+}
+_OF_ADDRESS: dict[str, AddressEvent] = {
+    "bounce": "bounce",
+    "spamreport": "complaint",
+    "unsubscribe": "unsubscribe",
+    "group_unsubscribe": "unsubscribe",
+    "group_resubscribe": "resubscribe",
 }
 # A tracked link goes by way of SendGrid, which would then hold the secret in it.
 _UNTRACKED = {"click_tracking": {"enable": False, "enable_text": False}}
@@ -58,6 +69,8 @@ class _Event(Struct):
     type: str = "bounce"
     reason: str = ""
     sg_message_id: str = ""
+    sg_event_id: str = ""
+    asm_group_id: int | str | None = None
     sg_machine_open: bool = False
 
 
@@ -83,8 +96,8 @@ class Sendgrid(HttpProvider):
         reply = await self._call("POST", self._send_url, large_json(self._request(message)))
         if reply.ok:
             return accepted_as(reply.headers.get("x-message-id"))
-        if reply.status == 403 and message.sender and b"Sender Identity" in reply.body:
-            raise Undeliverable("sender_not_verified")  # One brand must not pause the others.
+        if reply.status == 403 and b"Sender Identity" in reply.body:
+            raise sender_refused(message, "sender_not_verified")
         raise refusal(reply, None, {})
 
     async def check(self) -> str:
@@ -135,6 +148,8 @@ class Sendgrid(HttpProvider):
                 }
                 for f in message.attachments
             ]
+        if message.priority == "transactional":  # Or an unsubscribe would stop a password reset.
+            request["mail_settings"] = {"bypass_unsubscribe_management": {"enable": True}}
         if message.sensitive:
             request["tracking_settings"] = _UNTRACKED
         return request
@@ -153,11 +168,10 @@ def _public_key(text: str) -> ec.EllipticCurvePublicKey:
 
 def _reports(event: _Event, fields: dict[str, Any]) -> list[DeliveryReport | AddressReport]:
     reports: list[DeliveryReport | AddressReport] = []
-    at_ms = event.timestamp * SECOND_MS or None
-    if event.event == "spamreport":
-        reports.append(AddressReport(event.email, "complaint", at_ms))
-    elif event.event == "bounce" and event.type == "bounce":
-        reports.append(AddressReport(event.email, "bounce", at_ms))
+    if (news := _OF_ADDRESS.get(event.event)) and (news != "bounce" or event.type == "bounce"):
+        group = str(event.asm_group_id) if event.event.startswith("group_") else ""
+        at_ms = event.timestamp * SECOND_MS or None
+        reports.append(AddressReport(event.email, news, at_ms, event.sg_event_id, group))
     if outcome := _outcome(event):
         labels = {name: str(value) for name, value in fields.items()}
         # An event's id is the one in the reply, then a dot and more.

@@ -2,14 +2,14 @@
 
 from contextlib import suppress
 
+from agents.delivery.address_reports import change_for
 from agents.delivery.outcomes import receipt_for
 from agents.providers.base import AddressReport, DeliveryError, DeliveryReport, Webhook
 from app.http.problems import BodyTooLarge
 from app.http.routes import MAX_OPEN_BODY_BYTES, Call, Routes, Services
-from schemas.addresses import clean_address, fingerprint
+from schemas.addresses import clean_address
 from schemas.errors import Invalid, NotFound, Unavailable
 from schemas.ids import hash_in_id, is_id
-from schemas.messages import AddressChange
 from schemas.times import now_ms
 from schemas.topics import ADDRESS_CHANGES, DELIVERY_RECEIPTS
 from tables.addresses import address_hash
@@ -54,7 +54,8 @@ async def take_webhook(services: Services, call: Call) -> None:
     for report in reports:
         if isinstance(report, AddressReport):
             with suppress(Invalid):  # Nothing could have been sent to such an address.
-                changes.append(_change_for(report, now_ms()))
+                report.address = clean_address(report.address)
+                changes.append(change_for(report, dispatcher.name, now_ms()))
     if changes:
         await services.publisher.post(
             ADDRESS_CHANGES, [(address_hash(c.fingerprint), c) for c in changes]
@@ -63,8 +64,3 @@ async def take_webhook(services: Services, call: Call) -> None:
         await services.publisher.post(
             DELIVERY_RECEIPTS, [(hash_in_id(r.delivery_id), r) for r in receipts]
         )
-
-
-def _change_for(report: AddressReport, heard_ms: int) -> AddressChange:
-    key, at_ms = fingerprint(clean_address(report.address)), min(report.at_ms or heard_ms, heard_ms)
-    return AddressChange(report.event, key, at_ms, report_id=report.id)

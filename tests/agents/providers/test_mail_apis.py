@@ -5,6 +5,7 @@ from multidict import CIMultiDict
 from sendgrid.helpers.eventwebhook import EventWebhook
 
 from agents.providers.base import (
+    AddressBusy,
     AddressReport,
     BadCredentials,
     DeadAddress,
@@ -12,6 +13,7 @@ from agents.providers.base import (
     OptedOut,
     Throttled,
     Undeliverable,
+    Unsubscribed,
     Unverified,
     Webhook,
 )
@@ -91,12 +93,12 @@ async def test_postmark_gets_every_part_of_a_mail(connect, postmark):
         ("sendgrid", Refuse(400), {}, Undeliverable),
         ("sendgrid", Refuse(429), {}, Throttled),
         ("sendgrid", Refuse(403, "not a verified Sender Identity"), {}, BadCredentials),
-        ("sendgrid", Refuse(403, "not a verified Sender Identity"), BRANDED, Undeliverable),
+        ("sendgrid", Refuse(403, "not a verified Sender Identity"), BRANDED, AddressBusy),
         ("postmark", Refuse(422, 300), {}, Undeliverable),
         ("postmark", Refuse(422, 406), {}, DeadAddress),
-        ("postmark", Refuse(422, 406), {"priority": "marketing"}, Undeliverable),
+        ("postmark", Refuse(422, 406), {"priority": "marketing"}, Unsubscribed),
         ("postmark", Refuse(422, 400), {}, BadCredentials),
-        ("postmark", Refuse(422, 400), BRANDED, Undeliverable),
+        ("postmark", Refuse(422, 400), BRANDED, AddressBusy),
         ("postmark", Refuse(422, 1235), {}, BadCredentials),
         ("postmark", Refuse(429), {}, Throttled),
     ],
@@ -105,6 +107,23 @@ async def test_a_refusal_gets_its_class(connect, request, kind, refusal, changes
     fake = request.getfixturevalue(kind)
     fake.behaviour = lambda call: refusal
     assert (await failure(connect(fake.settings).send(message(EMAIL, **changes))))[0] is expected
+
+
+@pytest.mark.parametrize(
+    ("reason", "expected"),
+    [("ManualSuppression", Unsubscribed), ("HardBounce", DeadAddress), ("SpamComplaint", OptedOut)],
+)
+async def test_postmark_is_asked_why_it_refused_marketing(connect, postmark, reason, expected):
+    postmark.behaviour = lambda call: Refuse(422, 406)
+    postmark.suppressions = {f"x{EMAIL}": "HardBounce", EMAIL: reason}
+    offer = message(EMAIL, priority="marketing")
+    assert await failure(connect(postmark.settings).send(offer)) == (expected, "406")
+
+
+async def test_sendgrid_s_unsubscribes_do_not_stop_transactional_mail(connect, sendgrid):
+    await connect(sendgrid.settings).send(message(EMAIL, priority="transactional"))
+    bypass = sendgrid.calls[0].payload["mail_settings"]
+    assert bypass == {"bypass_unsubscribe_management": {"enable": True}}
 
 
 async def test_a_wrong_key_fails_the_check(connect, sendgrid, postmark):
@@ -132,6 +151,7 @@ async def test_a_wrong_key_fails_the_check(connect, sendgrid, postmark):
         ("sendgrid", "dropped", {"reason": "Bounced Address"}, [DeadAddress]),
         ("sendgrid", "dropped", {"reason": "Spam Reporting Address"}, [OptedOut]),
         ("sendgrid", "dropped", {"reason": "Spam Content"}, [Undeliverable]),
+        ("sendgrid", "dropped", {"reason": "Unsubscribed Address"}, [Unsubscribed]),
         ("sendgrid", "spamreport", {}, ["complaint"]),
         ("postmark", "Delivery", {}, ["delivered"]),
         ("postmark", "Open", {}, ["opened"]),

@@ -53,6 +53,11 @@ class FakeSendGrid(FakeProvider):
 
 
 class FakePostmark(FakeProvider):
+    def __init__(self):
+        super().__init__()
+        self.suppressions = {}
+        """By address, the reason that the broadcast stream lists."""
+
     @property
     def settings(self):
         own = {"server_token": "token", "sender": SENDER, "webhook_secret": "pass:word"}
@@ -63,6 +68,13 @@ class FakePostmark(FakeProvider):
             return json_refusal(Refuse(401), {"ErrorCode": 10, "Message": "Bad token"})
         if request.path == "/server":
             return web.json_response({"ID": 1})
+        if request.path == "/message-streams/broadcast/suppressions/dump":
+            listed = [
+                {"EmailAddress": address, "SuppressionReason": reason, "Origin": "Recipient"}
+                for address, reason in self.suppressions.items()
+                if request.query["EmailAddress"] in address
+            ]
+            return web.json_response({"Suppressions": listed})
         assert request.path == "/email"
         mail, message_id = await request.json(), str(uuid.uuid4())
         assert all(len(name) <= 20 and len(text) <= 80 for name, text in mail["Metadata"].items())
