@@ -158,7 +158,7 @@ Outcome = Literal[
     "refused", "dead_address", "opted_out",
     "retry", "throttled", "bad_credentials",
     "in_doubt", "not_called",
-    "opened", "clicked",
+    "opened", "clicked", "unsubscribed",
 ]  # fmt: skip
 
 

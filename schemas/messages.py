@@ -35,6 +35,8 @@ class AddressChange(Stored):
     """In place of `user_id`, where an export has only that."""
     is_restored: bool = False
     """It comes from an export, so it is no new change of consent."""
+    by_provider: bool = False
+    """An unsubscribe, or its undoing, on a provider's own list. These may come out of order."""
 
 
 class AddressNews(Stored):
@@ -49,6 +51,7 @@ class AddressNews(Stored):
     """What has just changed, if that belongs in the user's record of consent."""
     by_operator: bool = False
     """It came from a list or by the API, and not from a link or a provider."""
+    by_provider: bool = False
 
 
 class ConsentCheck(Stored, tag=2):

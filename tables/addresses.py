@@ -19,6 +19,8 @@ class Address(Stored):
     """The keys of the last few users who unsubscribed it. Each can undo only their own."""
     text: str = ""
     """The address itself, if it came in a list of suppressions, until a holder gives it up."""
+    unsubscribed_ms: int = 0
+    """When it last left a provider's list. An older report that it rejoined changes nothing."""
 
 
 class Holder(Stored):

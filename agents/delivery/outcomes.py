@@ -7,6 +7,7 @@ _OUTCOMES: dict[type[base.DeliveryError], Outcome] = {
     base.Undeliverable: "refused",
     base.DeadAddress: "dead_address",
     base.OptedOut: "opted_out",
+    base.Unsubscribed: "unsubscribed",
     base.RetryLater: "retry",
     base.AddressBusy: "retry",
     base.Throttled: "throttled",

@@ -11,16 +11,16 @@ from msgspec.structs import replace
 
 from agents.channels import get_channel
 from agents.delivery import letters, lifecycle, receipt_rules, retry, states, token_rules, tracking
+from agents.delivery.address_reports import change_for
 from agents.delivery.storage import store_until
+from agents.providers.base import AddressEvent, AddressReport
 from agents.routing import dispatch, steps
 from agents.runtime.agent import Lane
 from agents.runtime.batch import Batch
 from agents.unit_of_work import DeliveryAgent, Dependencies, UnitOfWork
 from agents.users import devices, endpoints, profiles, updates
-from schemas.addresses import SuppressionReason, fingerprint
 from schemas.deliveries import Delivery, Outcome, Receipt, Rejection, StartMark
 from schemas.ids import id_key
-from schemas.messages import AddressChange
 from schemas.status import Why
 from schemas.stored import unpacker
 from schemas.times import DAY_MS, HOUR_MS, SECOND_MS
@@ -47,6 +47,7 @@ MAX_RETRIES_AFTER_CALLBACK = 3
 _MARKS_TRUSTED_MS = DAY_MS
 _ERRORS_KEPT = 20
 _LONGEST_SETUP_BACK_OFF_MS = 15 * SECOND_MS
+_EVENTS: dict[Outcome, AddressEvent] = {"opted_out": "stop", "unsubscribed": "unsubscribe"}
 _RETRIES: dict[Outcome, Why] = {
     "retry": "provider_error",
     "throttled": "throttled",
@@ -146,6 +147,8 @@ class Receipts(DeliveryAgent[Receipt | StartMark]):
         if outcome == "refused":
             return lifecycle.dead_letter(uow, delivery, "failed", "refused_by_provider")
         _suppress_address(uow, delivery, receipt)
+        if outcome == "unsubscribed":
+            return lifecycle.end(uow, delivery, "suppressed", "address_unsubscribed", receipt.code)
         if outcome == "opted_out":
             return lifecycle.end(uow, delivery, "suppressed", "address_suppressed", receipt.code)
         return lifecycle.end(uow, delivery, "bounced", "dead_address", receipt.code)
@@ -253,8 +256,8 @@ def _note_error(uow: UnitOfWork, delivery: Delivery, code: str) -> None:
 
 
 def _suppress_address(uow: UnitOfWork, delivery: Delivery, receipt: Receipt) -> None:
-    kind: SuppressionReason = "stop" if receipt.outcome == "opted_out" else "bounce"
-    change = AddressChange(kind, fingerprint(delivery.address), uow.now_ms)
+    report = AddressReport(delivery.address, _EVENTS.get(receipt.outcome, "bounce"))
+    change = change_for(report, receipt.provider, uow.now_ms)
     uow.batch.post(ADDRESS_CHANGES, address_hash(change.fingerprint), change)
 
 

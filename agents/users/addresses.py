@@ -87,7 +87,12 @@ class Addresses(Agent[AddressChange]):
             case "lift":
                 self._decide(batch, change, address, None)
                 self._set_unsubscribers(batch, change, address, ())
+            case "resubscribe" if change.by_provider and change.at_ms < address.unsubscribed_ms:
+                pass
             case "unsubscribe" | "resubscribe":
+                if change.by_provider and change.kind == "unsubscribe":
+                    address.unsubscribed_ms = max(address.unsubscribed_ms, change.at_ms)
+                    batch.put(ADDRESSES, key, address)
                 own = (change.user_key or key_for(user_id),)
                 others = tuple(each for each in address.unsubscribed_by if each not in own)
                 everyone = others + own if change.kind == "unsubscribe" else others
@@ -162,11 +167,10 @@ def _announce(batch: Batch, change: AddressChange, address: Address, *, widely: 
     for user_id in holders:
         news = _news(user_id, change, address)
         news.cause = None if change.is_recorded and user_id == change.user_id else cause
-        news.by_operator = bool(change.address)
         batch.post(ADDRESS_NEWS, hash_of(user_id), news)
     own_id = user_id_for(change.fingerprint)
     if cause and not holders and not (change.is_recorded and own_id == change.user_id):
-        noted = consent_log.of_address(cause, change.at_ms, None, by_operator=bool(change.address))
+        noted = consent_log.of_address(cause, _news("", change, address), None)
         noted.at_ms, noted.number = batch.now_ms, change.at_ms  # No user numbers these.
         batch.send(CONSENT_EVENTS, own_id, consent_log.events(own_id, [noted])[0])
     if widely:  # Marketing that was addressed by `to` may be in any partition's backlog.
@@ -177,4 +181,6 @@ def _announce(batch: Batch, change: AddressChange, address: Address, *, widely: 
 def _news(user_id: str, change: AddressChange, address: Address) -> AddressNews:
     unsubscribed = bool(address.unsubscribed_by)
     kind = address.suppression or "usable"
-    return AddressNews(user_id, change.fingerprint, kind, change.at_ms, unsubscribed)
+    news = AddressNews(user_id, change.fingerprint, kind, change.at_ms, unsubscribed)
+    news.by_operator, news.by_provider = bool(change.address), change.by_provider
+    return news

@@ -122,6 +122,6 @@ def _tell_holder(uow: UnitOfWork, news: AddressNews) -> None:
     profiles.apply_news(user, news)
     if cause := news.cause:
         channel = profiles.channel_of(user, news.fingerprint)
-        change = consent_log.of_address(cause, news.at_ms, channel, by_operator=news.by_operator)
+        change = consent_log.of_address(cause, news, channel)
         updates.record(uow.batch, news.user_id, user, [change])
     uow.save_user(news.user_id, user)

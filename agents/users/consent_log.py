@@ -9,6 +9,7 @@ import msgspec
 from schemas.consent import Change, ConsentEvent, Via
 from schemas.content import ChannelName
 from schemas.ids import key_for
+from schemas.messages import AddressNews
 from schemas.times import as_datetime
 from tables.users import ConsentChange, User
 
@@ -75,13 +76,11 @@ def differences(
     ]
 
 
-def of_address(
-    change: Change, made_ms: int, channel: ChannelName | None, *, by_operator: bool
-) -> ConsentChange:
+def of_address(change: Change, news: AddressNews, channel: ChannelName | None) -> ConsentChange:
     usual, allowed = OF_ADDRESSES[change]
-    via = "operator" if by_operator else usual
+    via = "operator" if news.by_operator else "provider" if news.by_provider else usual
     category = "marketing" if change in ("unsubscribe", "resubscribe") else None
-    return ConsentChange(change, made_ms, via, None, None, category, channel, allowed)
+    return ConsentChange(change, news.at_ms, via, None, None, category, channel, allowed)
 
 
 def append(
