@@ -55,7 +55,7 @@ class Controls:
     def __init__(self, http: HttpSettings | None = None, faults: Faults | None = None) -> None:
         self.switches: dict[tuple[str, str, str | None], Switch] = {}
         """By action, target and name."""
-        self._actions: set[str] = set()
+        self.actions: set[str] = set()
         """Of the switches that could be on a message, so that most messages need no lookup."""
         self.erased: set[int] = set()
         """The `erasure_marker` of everyone erased lately."""
@@ -105,7 +105,7 @@ class Controls:
             self.switches.pop((action, target, name), None)
             if value:
                 self.switches[action, target, name] = msgspec.json.decode(value, type=Switch)
-            self._actions = {action for action, target, _ in self.switches if target != "provider"}
+            self.actions = {action for action, target, _ in self.switches if target != "provider"}
         elif read := self._readers.get(kind):
             read(name, value)
             if kind.startswith(CATEGORY.name):
@@ -177,10 +177,10 @@ class Controls:
         return marker in self.erased or at_ms < self.returned.get(marker, 0)
 
     def pauses(self, about: NotificationMeta) -> bool:
-        return "pause" in self._actions and any(self._switches_on("pause", about))
+        return "pause" in self.actions and any(self._switches_on("pause", about))
 
     def cancels(self, about: NotificationMeta) -> bool:
-        if "cancel" in self._actions:  # A cancel stays for good, so this must be cheap too.
+        if "cancel" in self.actions:  # A cancel stays for good, so this must be cheap too.
             for switch in self._switches_on("cancel", about):
                 if switch and about.submitted_ms <= switch.at_ms:
                     return True

@@ -47,6 +47,11 @@ class InputDecoder[T: Struct](Decoder[T]):
         """Copies that are exactly `T`, for messages that will be compared or stored."""
         return list(starmap(self._kind, map(self._values, messages)))
 
+    @property
+    def has_extras(self) -> bool:
+        """Whether its results may hold extra fields. Otherwise they differ only in their class."""
+        return bool(self._extras)
+
     def convert(self, document: object) -> T:
         if not isinstance(document, dict):
             return super().convert(document)

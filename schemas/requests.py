@@ -77,17 +77,20 @@ _strict_decoder = InputDecoder(Request, 8 << 20, SYNONYMS, refuse_unknown=True)
 
 def decode_request(raw: bytes, *, refuse_unknown: bool = False) -> Request:
     """`refuse_unknown` is for HTTP, where the caller sees the error and can correct it."""
-    return decode_requests([raw], _strict_decoder if refuse_unknown else _decoder)[0]
+    decoder = _strict_decoder if refuse_unknown else _decoder
+    return decoder.plain(decode_requests([raw], decoder))[0]
 
 
 def decode_requests(raws: list[bytes], decoder: InputDecoder[Request] = _decoder) -> list[Request]:
     """The one check of a request's form, whether it comes by Kafka, by HTTP or in a file."""
-    if max(map(len, raws), default=0) > MAX_REQUEST_BYTES:
+    if has_large := max(map(len, raws), default=0) > MAX_REQUEST_BYTES:
         for raw in raws:
             _check_size(0 if _ATTACHMENTS.search(raw) else len(raw))
-    requests = decoder.plain(decoder.decode_all(raws))
+    requests = decoder.decode_all(raws)
+    if decoder.has_extras:  # A request that waits is stored.
+        requests = decoder.plain(requests)
     for request, raw in zip(requests, raws, strict=True):
-        if len(raw) > MAX_REQUEST_BYTES:
+        if has_large and len(raw) > MAX_REQUEST_BYTES:
             _check_size(
                 len(json.encode(replace(request, attachments=None)))
                 if request.attachments

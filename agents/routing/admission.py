@@ -35,25 +35,22 @@ def describe(
 ) -> PendingNotification:
     """Give a request its id. `priority` is that of the topic that it came by, if any."""
     user_id = request.user_id
-    notification_id = new_id(
-        uow.now_ms, hash_in_key(uow.user_keys.get(user_id) or key_for(user_id))
+    user_key = uow.user_keys.get(user_id) or key_for(user_id)
+    about = NotificationMeta(
+        new_id(uow.now_ms, hash_in_key(user_key)),
+        user_id,
+        submitted_ms,
+        request.template_id,
+        None,
+        None,
+        priority,
+        request.idempotency_key,
+        request.caller,
+        request.campaign_id,
+        request.trace_id,
     )
-    return PendingNotification(
-        NotificationMeta(
-            notification_id,
-            user_id,
-            submitted_ms,
-            request.template_id,
-            None,
-            None,
-            priority,
-            request.idempotency_key,
-            request.caller,
-            request.campaign_id,
-            request.trace_id,
-            traceparent=request.traceparent,
-        )
-    )
+    about.traceparent = request.traceparent
+    return PendingNotification(about)
 
 
 def admit(
@@ -141,9 +138,10 @@ def _check(
     if request.attachments and (refusal := attachments.refusal(uow, request, template)):
         return refusal
     # Last, so that only what is accepted is charged.
-    quotas, share = uow.dependencies.quotas, uow.dependencies.group.share
+    quotas = uow.dependencies.quotas
     if about.caller in quotas.rates and not (
-        is_checked or quotas.allow(about.caller, key, about.submitted_ms, share)
+        is_checked
+        or quotas.allow(about.caller, key, about.submitted_ms, uow.dependencies.group.share)
     ):
         rate = quotas.rates[about.caller]
         return Refusal("over_quota", OverQuota(f"{about.caller} may submit {rate:g} a second"))

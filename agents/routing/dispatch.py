@@ -61,8 +61,10 @@ def to_channel(
     )
     if not deliveries:
         return None
-    routes = uow.dependencies.provider_router.routes
-    routable = list(filter(routes, deliveries)) if channel.needs_provider else deliveries
+    routes, routable = uow.dependencies.provider_router.routes, 0
+    for delivery in deliveries:
+        if not channel.needs_provider or routes(delivery):
+            routable += 1
     if not routable:
         end_all(uow, deliveries, "failed", "no_provider")
         raise ChannelFailed("no_provider", len(deliveries))
@@ -92,10 +94,11 @@ def to_channel(
         delivery.unsubscribe_url = unsubscribe_url
         delivery.has_ttl, delivery.has_fallback = pending.expires_ms > 0, has_fallback
         delivery.sensitive, delivery.required = template.sensitive, template.required
-        delivery.limit = parse_limit(template.limit) if template.limit else None
+        if template.limit:
+            delivery.limit = parse_limit(template.limit)
         if pending.attachments and channel.takes_attachments:
             delivery.attachments = pending.attachments
-    return queue(uow, deliveries, user, are_routable=len(routable) == len(deliveries))
+    return queue(uow, deliveries, user, are_routable=routable == len(deliveries))
 
 
 def _to_inbox(uow: UnitOfWork, delivery: Delivery, template_id: str, content: Content) -> bool:
@@ -127,9 +130,10 @@ def address(
     deliveries, refusal = deliveries_for(about, user, channel, to, deadline_ms, exempt, opt_in)
     if about.brand and not refusal:
         deliveries, refusal = branding.bind(uow, deliveries, channel)
-    for delivery in deliveries if replays or uses else ():
-        delivery.id = step_rules.delivery_id(delivery.id, uses)
-        delivery.events = replays * EVENTS_PER_RUN
+    if replays or uses:
+        for delivery in deliveries:
+            delivery.id = step_rules.delivery_id(delivery.id, uses)
+            delivery.events = replays * EVENTS_PER_RUN
     if refusal:
         end_all(uow, deliveries, "suppressed", *refusal)
         return []

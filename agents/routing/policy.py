@@ -5,13 +5,12 @@ A `chance` is a random number from 0 to 1, as `random` returns.
 """
 
 from collections.abc import Callable, Collection, Mapping
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 from agents.delivery import retry
 from agents.routing import hours
 from agents.routing.recipients import is_direct
 from agents.users import consent, profiles
-from schemas.controls import Switch
 from schemas.deliveries import NotificationMeta
 from schemas.documents import Category
 from schemas.requests import Request
@@ -46,7 +45,7 @@ class Controls(Protocol):
     """What operators have ordered, and which categories are opt-in."""
 
     @property
-    def switches(self) -> Mapping[Any, Switch]: ...
+    def actions(self) -> Collection[str]: ...
     @property
     def opt_in(self) -> Mapping[str, Category]: ...
     @property
@@ -81,7 +80,7 @@ def decide(
     )
     if pending.group:  # Its row is shown whatever they say, and its sender applies the rest.
         return _recheck(about, "template_unreadable", now_ms, random()) if is_undecided else digest
-    if controls.switches and controls.cancels(about):
+    if controls.actions and controls.cancels(about):
         return End("cancelled", "cancelled_by_operator")
     if 0 < pending.expires_ms <= now_ms:
         return End("expired", "ttl_passed")
@@ -89,7 +88,7 @@ def decide(
         return End("failed", "deadline_passed")
     if request.schedule_at and (schedule_ms := epoch_ms(request.schedule_at)) > now_ms:
         return Defer(schedule_ms, "scheduled")
-    if controls.switches and controls.pauses(about):
+    if controls.actions and controls.pauses(about):
         return _recheck(about, "paused", now_ms, random())
     if is_undecided:
         return _recheck(about, "template_unreadable", now_ms, random())

@@ -41,8 +41,9 @@ def deliveries_for(
         delivery_id = f"{about.id}-{channel.letter}{len(deliveries)}"
         delivery = Delivery(delivery_id, about, name, each.address, None, deadline_ms)
         delivery.country, delivery.platform = each.country, each.platform
-        delivery.direct, delivery.zones, delivery.owner = direct, each.zones, each.owner
-        delivery.address_provider = each.provider
+        delivery.owner, delivery.address_provider = each.owner, each.provider
+        if direct:
+            delivery.direct, delivery.zones = True, each.zones
         deliveries.append(delivery)
     if not deliveries:
         return [unaddressed(about, channel)], Refusal("no_address")

@@ -33,7 +33,7 @@ def route(uow: UnitOfWork, notification: Notification) -> None:
         decision = held or policy.decide(
             pending, request, template, step, user, uow.settings, uow.now_ms, controls, random
         )
-        match decision or (_throttle(uow, pending) if controls.switches else None):
+        match decision or (_throttle(uow, pending) if controls.actions else None):
             case None if request.audience:
                 return _fan_out(uow, notification)
             case None:
