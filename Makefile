@@ -5,13 +5,15 @@ INSTALLED := .venv/installed
 # Tests start hundreds of processes, and each would otherwise compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test lint bench chaos
+.PHONY: run install test lint bench chaos
 
 run: $(INSTALLED)
 	$(BIN)/belfry up --demo
 
+install: $(INSTALLED)
+
 test: $(INSTALLED)
-	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder -m "not slow"
+	$(BIN)/pytest --durations 15 --numprocesses 3 --dist loadfile --no-loadscope-reorder -m "not slow"
 	$(BIN)/python -m tests.simulation 1 100
 
 lint: $(INSTALLED)
@@ -22,7 +24,7 @@ lint: $(INSTALLED)
 
 # Needs two cores, a JDK, Maven and redis-server. ONLY="races routes" picks some of the benchmarks.
 bench: $(INSTALLED)
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev,bench]'
+	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable '.[dev,bench]'
 	$(BIN)/python -m benchmarks $(ONLY)
 
 SEEDS ?= 1 2 3 4 5 6 7 8 9 10
@@ -33,5 +35,5 @@ chaos: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable '.[dev]'
 	touch $@

@@ -40,7 +40,7 @@ def audience(lab):
             return count / seconds, percentile(codes.waits, 0.99) * 1000
 
         for seed in lab.seeds:
-            count, each, whole = size // 4, f"each-{seed}", f"whole-{seed}"
+            count, each, whole = size // 10, f"each-{seed}", f"whole-{seed}"
             fields = {"campaignId": each, "idempotencyKey": each}
             worker.stop()
             _publish(

@@ -13,7 +13,7 @@ from tests.support.traffic import UNRESTRICTED, Ledger, populate, send
 
 
 def delivery(lab):
-    users, codes, offers = lab.size(50_000), lab.size(50_000), lab.size(150_000)
+    users, codes, offers = lab.size(20_000), lab.size(20_000), lab.size(60_000)
     with carrier() as sms, lab.site(**UNRESTRICTED, providers={"sms": sms.settings}) as site:
         worker = site.worker(prefix=PINNED)
         populate(site, worker.api, users)

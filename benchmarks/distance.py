@@ -13,7 +13,7 @@ _ROUND_TRIP_S = 0.008
 
 
 def distance(lab):
-    users, offers = lab.size(20_000), lab.size(60_000)
+    users, offers = lab.size(10_000), lab.size(30_000)
     with Link() as link, LinkedBroker(lab.path(), link) as kafka, carrier() as sms:
         link.round_trip_s = _ROUND_TRIP_S
         settings = UNRESTRICTED | {"providers": {"sms": sms.settings}, "kafka": {"partitions": 8}}

@@ -24,9 +24,9 @@ def latency(lab):
     ):
         worker = site.worker(prefix=PINNED)
         populate(site, worker.api, USERS)
-        _first_like_waits(site, fcm, lab.seeds[0] + 1000, 2)  # Opens the connections.
+        _first_like_waits(lab, site, fcm, lab.seeds[0] + 1000, 2)  # Opens the connections.
         for seed in lab.seeds:
-            waits = _first_like_waits(site, fcm, seed, _SECONDS)
+            waits = _first_like_waits(lab, site, fcm, seed, _SECONDS)
             yield Figure("first likes pushed", len(waits) / (_SECONDS * 2 / 3), "a second")
             yield Figure(
                 "first like to provider, p99",
@@ -45,7 +45,7 @@ def latency(lab):
         worker.start()
         for seed in lab.seeds:
             with Codes(site, USERS, lambda: sms.get("/log")) as codes:
-                _like(site, seed + 2000)
+                _like(lab, site, seed + 2000)
             assert site.unread() > lab.size(100_000), "The backlog ran out"
             yield Figure("OTP behind a backlog, p50", percentile(codes.waits, 0.5) * 1000, "ms")
             yield Figure(
@@ -84,9 +84,9 @@ def outage(lab):
                 until(lambda: twilio.calls)
 
 
-def _first_like_waits(site, fcm, seed, seconds):
+def _first_like_waits(lab, site, fcm, seed, seconds):
     fcm.calls.clear()
-    first_sent = _like(site, seed, seconds)
+    first_sent = _like(lab, site, seed, seconds)
     due = {key for key in first_sent if int(key.rpartition("-")[2]) in range(1, USERS, 2)}
 
     def alerts():
@@ -100,9 +100,8 @@ def _first_like_waits(site, fcm, seed, seconds):
     return [at - first_sent[key] for key, at in alerts().items() if first_sent[key] > steady_from]
 
 
-def _like(site, seed, seconds=_SECONDS):
+def _like(lab, site, seed, seconds=_SECONDS):
     """Half of the owners have a profile, and half of those a device that the provider serves."""
-    likes = Workload(
-        "mixed", LIKES_PER_SECOND * seconds, seed, owner=lambda n: f"user-{n % (2 * USERS)}"
-    )
-    return offer(site.bootstrap, site.topic("engagement-events"), list(likes), LIKES_PER_SECOND)
+    rate = lab.size(LIKES_PER_SECOND)
+    likes = Workload("mixed", rate * seconds, seed, owner=lambda n: f"user-{n % (2 * USERS)}")
+    return offer(site.bootstrap, site.topic("engagement-events"), list(likes), rate)

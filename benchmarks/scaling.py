@@ -44,7 +44,7 @@ def repartition(lab):
 
 
 def _per_event(lab, workers, standbys, seed):
-    events = Workload("mixed", lab.size(2_000_000), seed)
+    events = Workload("mixed", lab.size(600_000), seed)
     with lab.site(PARTITIONS, _kafka(standbys), delivery={"enabled": False}) as site:
         _start(site, workers)
         topic = site.topic("engagement-events")
@@ -54,7 +54,7 @@ def _per_event(lab, workers, standbys, seed):
 
 
 def _per_message(lab, workers, standbys, seed):
-    users, count = lab.size(20_000), lab.size(100_000)
+    users, count = lab.size(6_000), lab.size(30_000)
     with (
         carrier() as sms,
         lab.site(

@@ -75,7 +75,7 @@ def avro_encoder(schema_id):
 
 
 def sources(lab):
-    count = lab.size(600_000)
+    count = lab.size(300_000)
     with FakeRegistry() as registry:
         avro = avro_encoder(registry.add("reactions", {"schema": json.dumps(SCHEMA)})["id"])
         for seed in lab.seeds:

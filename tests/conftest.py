@@ -1,3 +1,4 @@
+import gc
 import os
 from contextlib import ExitStack
 from itertools import count
@@ -7,6 +8,8 @@ from hypothesis import HealthCheck, settings
 
 from tests.support.broker import LocalBroker
 from tests.support.deployment import Deployment
+
+gc.set_threshold(100_000)  # As in the command: imports and batches leave few cycles.
 
 settings.register_profile(
     "seeded",

@@ -23,11 +23,8 @@ OPTIONS = (
     "-Xms256m",
     "-Xmx1g",
     "-XX:+UseSerialGC",
-    # Ten times the usual: the optimising compiler skips start-up code and still gets the hot paths.
-    "-XX:Tier4InvocationThreshold=50000",
-    "-XX:Tier4MinInvocationThreshold=6000",
-    "-XX:Tier4CompileThreshold=150000",
-    "-XX:Tier4BackEdgeThreshold=400000",
+    # The quick compiler alone. Profiling for the other would double the CPU of a start.
+    "-XX:TieredStopAtLevel=1",
     # Every jar has just been checked against its hash, and this is a tenth of the start-up.
     "-XX:+UnlockDiagnosticVMOptions",
     "-XX:-BytecodeVerificationRemote",

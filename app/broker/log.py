@@ -9,6 +9,18 @@ SHOW_COMMITS = (
     "-Dorg.slf4j.simpleLogger.log.org.apache.kafka.controller.QuorumController=debug",
     "-Dorg.slf4j.simpleLogger.log.org.apache.kafka.deferred=debug",
 )
+# Java options that leave out ten lines for each partition that is created, loaded or deleted.
+HIDE_PARTITIONS = tuple(
+    f"-Dorg.slf4j.simpleLogger.log.{logger}=warn"
+    for logger in (
+        "kafka.cluster.Partition",
+        "kafka.server.metadata.DynamicConfigPublisher",
+        "org.apache.kafka.controller.ConfigurationControlManager",
+        "org.apache.kafka.controller.ReplicationControlManager",
+        "org.apache.kafka.storage.internals.log",
+        "state.change.logger",
+    )
+)
 # Holds a long stack trace, and leaves out errors that Kafka survived.
 LAST_LINES = 100
 

@@ -16,6 +16,7 @@ from app.broker.properties import DATA, controller_only, node_properties, render
 from schemas.errors import BelfryError
 
 PROPERTIES = "server.properties"
+SERVE = ("kafka.Kafka", PROPERTIES)
 JAVA_LOCK = "java.lock"
 # Long enough for the guard of a killed Belfry to end its JVM.
 ORPHAN_TIMEOUT_S = STOP_GRACE_S + 5
@@ -69,7 +70,7 @@ class EmbeddedBroker:
                 self._format(properties)
             elif not (self.directory / DATA / ".kafka_cleanshutdown").exists():
                 self._fence_dead_broker(controller_only(properties, controller))
-            java = held.enter_context(self._run(properties, ["kafka.Kafka", PROPERTIES]))
+            java = held.enter_context(self._run(properties, [*log.HIDE_PARTITIONS, *SERVE]))
             java.wait_until(log.started)
             self._java, self._held = java, held.pop_all()
 
@@ -126,7 +127,7 @@ class EmbeddedBroker:
         Otherwise the new broker coordinates transactions on the dead one's metadata, skips their
         markers, and leaves them open for good, which blocks every read_committed reader.
         """
-        with self._run(properties, [*log.SHOW_COMMITS, "kafka.Kafka", PROPERTIES]) as java:
+        with self._run(properties, [*log.SHOW_COMMITS, *SERVE]) as java:
             java.wait_until(log.broker_fenced)
 
     @contextmanager

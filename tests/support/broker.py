@@ -32,5 +32,6 @@ class LocalBroker(EmbeddedBroker):
 
     def kill(self):
         """kill -9 the JVM, and return once it is gone."""
-        os.kill(self.pid, signal.SIGKILL)
+        if self.running:
+            os.kill(self.pid, signal.SIGKILL)
         self.stop()

@@ -58,12 +58,6 @@ class Node(EmbeddedBroker):
     def _fence_dead_broker(self, properties):
         """The other controllers do that."""
 
-    def _run(self, properties, command):
-        # The optimising compiler would take more CPU than these short-lived nodes ever save.
-        return super()._run(
-            properties, ["-Xms64m", "-Xmx512m", "-XX:TieredStopAtLevel=1", *command]
-        )
-
 
 class ThreeBrokers:
     """`overrides` are Kafka properties for every node."""
@@ -100,10 +94,7 @@ class ThreeBrokers:
 
     def kill(self):
         for node in self.nodes:
-            if node.running:
-                node.kill()
-            else:
-                node.stop()
+            node.kill()
 
     def until_in_sync(self, timeout=120):
         """Return when all three nodes are listed and every replica has caught up."""

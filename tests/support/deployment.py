@@ -275,6 +275,8 @@ class Deployment:
             worker.kill()
             if worker.process and (fault[0] or "PYTEST_CURRENT_TEST" in os.environ):
                 print(f"--- {worker.directory.name}\n{worker.log[-6000:]}")
+            # RocksDB reserves megabytes for each table, and the directory may be in memory.
+            shutil.rmtree(worker.directory / "data" / "state", ignore_errors=True)
         for tail in self._tails:
             tail.close()
         with suppress(KafkaException):  # The broker may be gone.

@@ -13,7 +13,7 @@ import tomllib
 import types
 from contextlib import suppress
 from datetime import datetime
-from functools import partial
+from functools import cache, partial
 from hashlib import blake2b
 from itertools import count
 
@@ -56,6 +56,11 @@ _KINDS = {kind.plural: kind for kind in KINDS}
 
 def at(text):
     return epoch_ms(datetime.fromisoformat(text))
+
+
+@cache  # Checking a template takes longer than most tests do.
+def _template_records(template_id, source):
+    return template_records(compile_template(template_id, parse_template(tomllib.loads(source))))
 
 
 @types.coroutine
@@ -179,9 +184,7 @@ class World:
         self.simulator.publish(topic, pack(value), partition=hashed % self._partitions)
 
     def template(self, template_id, source):
-        self._control(
-            template_records(compile_template(template_id, parse_template(tomllib.loads(source))))
-        )
+        self._control(_template_records(template_id, source))
 
     def document(self, plural, document_id, source=""):
         """One of the `templates`, `layouts`, `brands` or `categories`, from TOML."""
