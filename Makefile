@@ -5,15 +5,19 @@ INSTALLED := .venv/installed
 # Tests start hundreds of processes, and each would otherwise compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run install test lint bench chaos
+.PHONY: run install test suite simulation lint bench chaos
 
 run: $(INSTALLED)
 	$(BIN)/belfry up --demo
 
 install: $(INSTALLED)
 
-test: $(INSTALLED)
+test: suite simulation
+
+suite: $(INSTALLED)
 	$(BIN)/pytest --durations 15 --numprocesses 3 --dist loadfile --no-loadscope-reorder -m "not slow"
+
+simulation: $(INSTALLED)
 	$(BIN)/python -m tests.simulation 1 100
 
 lint: $(INSTALLED)

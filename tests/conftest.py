@@ -23,7 +23,7 @@ settings.load_profile("seeded")
 
 def pytest_collection_modifyitems(items):
     """The slowest go first, so that no process is left to run them alone at the end."""
-    items.sort(key=lambda item: item.path.parent.name != "promises")
+    items.sort(key=lambda item: item.path.parent.name not in ("docs", "promises", "simulation"))
 
 
 @pytest.fixture(autouse=True, scope="session")
