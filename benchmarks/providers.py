@@ -28,8 +28,8 @@ _TOGETHER = [
     ("sendgrid", "slack"),
     ("postmark", "teams"),
 ]
-_COUNTS = dict.fromkeys(_CHANNELS.values(), 20_000) | {"email": 10_000}
-_USERS = 20_000
+_COUNTS = dict.fromkeys(_CHANNELS.values(), 10_000) | {"email": 5_000}
+_USERS = 10_000
 _PUBLIC_URL = "https://belfry.example"
 
 

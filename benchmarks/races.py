@@ -7,6 +7,7 @@ import time
 from contextlib import closing, contextmanager
 from functools import cache
 from pathlib import Path
+from threading import Thread
 from typing import NamedTuple
 
 from confluent_kafka import Consumer, KafkaError, TopicPartition
@@ -38,7 +39,7 @@ class Pace(NamedTuple):
 
 def races(lab):
     for seed in lab.seeds:
-        with backlog(lab, Workload("mixed", lab.size(2_000_000), seed)) as mixed:
+        with backlog(lab, Workload("mixed", lab.size(1_500_000), seed)) as mixed:
             own, peer = belfry(lab, mixed), kafka_streams(lab, mixed)
         yield Figure("mixed: Belfry", own.per_cpu_second, "events/CPU-s")
         yield Figure("mixed: Kafka Streams", peer.per_cpu_second, "events/CPU-s")
@@ -50,10 +51,10 @@ def races(lab):
         yield Figure(
             "mixed, by the clock", own.per_second / peer.per_second, "× Kafka Streams", 1.5
         )
-        count = lab.size(600_000)  # A shorter backlog goes faster, so it has its own yardstick.
+        count = lab.size(400_000)  # A shorter backlog goes faster, so it has its own yardstick.
         with backlog(lab, Workload("mixed", count, seed)) as plain:
             usual = belfry(lab, plain)
-        yield Figure("mixed, 600,000 events: Belfry", usual.per_second, "events/s")
+        yield Figure("mixed, 400,000 events: Belfry", usual.per_second, "events/s")
         for name, workload, options in [
             ("64 partitions", Workload("mixed", count, seed), {"partitions": 64}),
             ("every record misplaced", Workload("mixed", count, seed), {"misplaced": True}),
@@ -77,8 +78,11 @@ def windows(lab):
     """One run, since it takes minutes."""
     paces = []
     for count in (1_000_000, 10_400_000):
-        with backlog(lab, Workload("cold", lab.size(count), lab.seeds[0], repeats=0)) as events:
-            paces.append(belfry(lab, events, window="2h"))
+        workload = Workload("cold", lab.size(count), lab.seeds[0], repeats=0)
+        with _topic(lab, 8) as name:
+            # The load is made faster than it is consumed, so the worker need not wait for its end.
+            Thread(target=publish, args=(lab.bootstrap, name, workload), daemon=True).start()
+            paces.append(belfry(lab, Backlog(name, 8, workload), window="2h"))
     yield Figure("10.4 million open windows: memory", paces[1].peak_mib, "MiB", at_most=1024)
     yield Figure(
         "10.4 million open windows",

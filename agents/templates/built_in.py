@@ -1,6 +1,7 @@
 """The templates that ship with Belfry."""
 
 import tomllib
+from functools import cache
 from importlib.resources import files
 
 from agents.templates.compiled import CompiledTemplate
@@ -14,6 +15,7 @@ def built_in_templates() -> dict[str, CompiledTemplate]:
     return {template_id: _load(template_id) for template_id in _IDS}
 
 
+@cache
 def _load(template_id: str) -> CompiledTemplate:
     source = files("agents.templates").joinpath(f"{template_id}.toml").read_text("utf-8")
     return CompiledTemplate(template_id, parse_template(tomllib.loads(source)))

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 CONTEXT_NAMES = ("user", "brand")
 EVERY_KEY = "*"
+# Parsing is slow, so only texts that may use a name are parsed. Before a quote, it is in a string.
+_MENTION = re.compile(rf"\b(?:{'|'.join(CONTEXT_NAMES)})\b(?!')")
 
 Reads = dict[str, frozenset[str]]
 """For each of the `CONTEXT_NAMES` that is used, the keys that are read."""
@@ -39,7 +41,7 @@ NO_CONTEXT = Context()
 def find_reads(sources: Iterable[str], names: Iterable[str] = CONTEXT_NAMES) -> Reads:
     """Knowing the keys lets a delivery store only the part of a profile that its text shows."""
     found: dict[str, set[str]] = {name: set() for name in names}
-    for source in filter(re.compile(r"\b(?:user|brand)\b").search, sources):
+    for source in filter(_MENTION.search, sources):
         try:
             _collect(parse(source), found)
         except TemplateSyntaxError, RecursionError:

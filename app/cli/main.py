@@ -1,5 +1,6 @@
 """The `belfry` command group."""
 
+import gc
 from importlib import import_module
 from typing import Any
 
@@ -54,3 +55,4 @@ class Commands(click.Group):
 @config_option
 def main(config: str | None) -> None:
     """Grouped, consented, localised notifications on Kafka."""
+    gc.set_threshold(100_000)  # Or a tenth of a command's start goes to collecting nothing.

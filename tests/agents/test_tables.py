@@ -24,24 +24,32 @@ class Watched(Scene):
     def __init__(self, patch):
         self.entries, self.used, self._running = defaultdict(set), defaultdict(set), None
         super().__init__(story.SETTINGS, partitions=PARTITIONS)
-        commit, view = self.simulator._commit, Batch._view
-
-        def note_entries(partition):
-            commit(partition)
-            for each in self.simulator.partitions:
-                for table, store in each.stores.items():
-                    for key, value in store.scan(b"", prefix_end(b""), 10**6):
-                        self.entries[table].add((each.number, key, value))
+        view = Batch._view
+        for partition in self.simulator.partitions:
+            for table, store in partition.stores.items():
+                self._note(table, partition.number, store.scan(b"", prefix_end(b""), 10**6))
+                patch.setattr(store, "write", self._noting(table, partition.number, store.write))
 
         def note_use(batch, table):
             self.used[self._running].add(table)
             return view(batch, table)
 
-        patch.setattr(self.simulator, "_commit", note_entries)
         patch.setattr(Batch, "_view", note_use)
         for agent in self.agents.agents:
             for method in ("on_records", "on_timers"):
                 patch.setattr(agent, method, self._as(agent, getattr(agent, method)))
+
+    def _note(self, table, number, entries):
+        for key, raw in entries:
+            if raw is not None:
+                self.entries[table].add((number, key, raw))
+
+    def _noting(self, table, number, write):
+        def noted(changes, position):
+            self._note(table, number, changes.items())
+            write(changes, position)
+
+        return noted
 
     def _as(self, agent, method):
         def run(*arguments):
