@@ -9,6 +9,7 @@ from agents.delivery.endpoint_limits import EndpointLimits, place_of
 from agents.inbox.badge import update_badge
 from agents.providers.base import AddressBusy, DeadAddress, InDoubt, RetryLater, Undeliverable
 from app.topics import needed_topics
+from schemas.topics import NOTIFICATIONS_MARKETING, NOTIFICATIONS_TRANSACTIONAL
 from tests.support import scenes
 from tests.support.fakes.endpoints import SECRET, FakeWebPush
 from tests.support.world import Scripted, _pass
@@ -54,11 +55,11 @@ def add_endpoint(scene, user_id="ana", url=URL):
     scene.update(user_id, "endpoint", channel="webhook", url=url, secret=SECRET)
 
 
-def flood(scene, user_ids):
+def flood(scene, user_ids, topic=NOTIFICATIONS_TRANSACTIONAL):
     requests = [
         scene.request(userId=each, templateId="alert", variables={"text": "x"}) for each in user_ids
     ]
-    scene.publish(scene.agents.route.source, *requests)
+    scene.publish(topic, *requests)
 
 
 def test_a_channel_has_topics_only_when_it_is_configured():
@@ -218,6 +219,23 @@ def test_a_backlog_drains_once_each_and_faster_as_its_endpoint_proves_quick():
     scene.advance("5s")
     assert len({each.delivery_id for each in hooks.calls}) == len(hooks.accepted) == 2000
     assert scene.unfinished() == scene.stored("backlogs") == []
+
+
+@pytest.mark.parametrize("hangs", [False, True])
+def test_a_campaign_to_one_host_stays_in_kafka_only_while_that_host_answers(hangs):
+    scene = scene_with(priority="marketing", hooks=(hooks := Endpoints(None, 100)))
+    user_ids = [f"user{number}" for number in range(1000)]
+    for each in user_ids:
+        add_endpoint(scene, each, f"https://dead.example/{each}")
+    add_endpoint(scene)
+    flood(scene, user_ids[:1], NOTIFICATIONS_MARKETING)
+    scene.advance("200ms")
+    hooks.dead_ms = 15_000 if hangs else 100
+    flood(scene, [*user_ids, "ana"], NOTIFICATIONS_MARKETING)
+    assert (hooks.stuck, scene.stored("backlogs")) == (600, [])
+    scene.advance("1s")
+    assert [each.user_id for each in hooks.accepted] == ["ana"]
+    assert len(hooks.calls) == (602 if hangs else 1002)
 
 
 def test_retry_after_holds_all_of_an_endpoint_s_messages():
