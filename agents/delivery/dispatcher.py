@@ -120,6 +120,17 @@ class ProviderDispatcher:
         depth = min(self.rate * QUEUE_S + 1, self._depth)
         return max(0, int(depth) - self.waiting[priority])
 
+    def intake(self, priority: Priority) -> int:
+        """Its `capacity` for what is still in Kafka.
+
+        A campaign to a host that is only briefly full waits there, as the backlog costs far more.
+        """
+        capacity = self.capacity(priority)
+        if self.endpoints and priority == "marketing":
+            room = self.endpoints.room_at_flowing_host(self._clock())
+            return capacity if room is None else min(capacity, room)
+        return capacity
+
     def reserve(
         self,
         message: base.Message,
@@ -288,11 +299,8 @@ class ProviderDispatcher:
         self, place: Place, error: base.DeliveryError | None, began_ms: int
     ) -> None:
         assert self.endpoints
-        now_ms = self._clock()
         rest_ms = (error.after_ms or 0) if isinstance(error, base.RetryLater) else 0
-        self.endpoints.learn(
-            place, now_ms - began_ms, succeeded=not error, rest_until_ms=now_ms + rest_ms
-        )
+        self.endpoints.learn(place, began_ms, self._clock(), succeeded=not error, rest_ms=rest_ms)
         self.endpoints.release(place)
 
     def _learn_from(self, call: ProviderCall, error: base.DeliveryError | None) -> None:

@@ -17,6 +17,8 @@ from xxhash import xxh3_64_hexdigest
 
 FIRST_WINDOW, WIDEST_WINDOW = 8, 128
 QUICK_MS = 1000
+_FLOWING_MS = 500
+"""A host that answers this soon turns its places over about as fast as a worker can fill them."""
 _IDLE_REMEMBERED = 10_000
 _FOR_URGENT = 2
 """Places beyond the window, so that a campaign to an endpoint does not hold up its alerts."""
@@ -50,6 +52,7 @@ class EndpointLimits:
         self._busy: dict[str, _Endpoint] = {}
         self._idle = OrderedDict[str, _Endpoint]()
         self._hosts = Counter[str]()
+        self._flowing_host, self._flowing_until_ms = "", 0
 
     def room(self, place: Place, now_ms: int, *, urgent: bool) -> int:
         """How many more calls it may have now. With no endpoint, how many first calls its host."""
@@ -73,6 +76,12 @@ class EndpointLimits:
         is_own = self.is_busy(place) or self.room(host, now_ms, urgent=urgent)
         return place if is_own else host
 
+    def room_at_flowing_host(self, now_ms: int) -> int | None:
+        """That of the host which last answered at once. None if no host has lately."""
+        if now_ms >= self._flowing_until_ms:
+            return None
+        return self.room(Place("", self._flowing_host), now_ms, urgent=False)
+
     def is_busy(self, place: Place) -> bool:
         return place.endpoint in self._busy
 
@@ -83,11 +92,15 @@ class EndpointLimits:
         self._hosts[place.host] += 1
         self._free -= 1
 
-    def learn(self, place: Place, took_ms: int, *, succeeded: bool, rest_until_ms: int) -> None:
+    def learn(
+        self, place: Place, began_ms: int, now_ms: int, *, succeeded: bool, rest_ms: int
+    ) -> None:
         """Note a call's outcome, before its place is released."""
-        known = self._busy[place.endpoint]
-        known.rests_until_ms = max(known.rests_until_ms, rest_until_ms)
+        known, took_ms = self._busy[place.endpoint], now_ms - began_ms
+        known.rests_until_ms = max(known.rests_until_ms, now_ms + rest_ms)
         if succeeded:
+            if took_ms < _FLOWING_MS:
+                self._flowing_host, self._flowing_until_ms = place.host, now_ms + _FLOWING_MS
             widest = WIDEST_WINDOW if took_ms < QUICK_MS else FIRST_WINDOW
             known.window = min(known.window + 1, widest)
         else:

@@ -103,7 +103,7 @@ class ProviderRouter:
         if healthy:
             quick = [each for each in healthy if not each.is_slow(priority)]
             busy = [each for each in quick if each.waiting[priority] or each.in_flight]
-            return min([most, *(each.capacity(priority) for each in busy or quick)])
+            return min([most, *(each.intake(priority) for each in busy or quick)])
         if priority == "transactional" or not dispatchers:
             return most  # So that each expires or falls back on time.
         return int(any(each.breaker == "half_open" for each in awake))
