@@ -135,7 +135,6 @@ def check_recent(at: Time, field: str) -> None:
         raise Invalid(f"as an epoch time, this number is in {year}; {_EXPECTED}", field)
 
 
-@lru_cache(256)
 @lru_cache(256)  # A batch's status events share a few times.
 def as_datetime(at_ms: int) -> datetime:
     return _EPOCH + _MILLISECOND * at_ms
