@@ -21,6 +21,7 @@ from agents.templates.checks import check_brand, check_category
 from agents.templates.layouts import CompiledLayout, check_layout
 from schemas.documents import Brand, Category, Layout
 from schemas.errors import BelfryError, Unavailable
+from schemas.preferences import category_name
 from schemas.templates import (
     Template,
     TemplateFault,
@@ -33,7 +34,6 @@ from schemas.templates import (
     raise_faults,
     suggest,
 )
-from schemas.users import category_name
 from schemas.wire import check_nesting
 
 ControlRecord = tuple[str, bytes | None]

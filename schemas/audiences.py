@@ -1,7 +1,6 @@
 """What passes between partitions while a request or an event is given to an audience."""
 
 from collections.abc import Iterable
-from typing import Literal
 
 from msgspec.structs import replace
 
@@ -17,7 +16,6 @@ EVERYONE = "everyone"
 class FanOut(Stored):
     """One partition's part of the work, on its way there or under way."""
 
-    kind: Literal["request", "event"]
     audience: str
     message: bytes
     """JSON."""
@@ -26,7 +24,7 @@ class FanOut(Stored):
     parts: int
     """It is one in this many of the whole."""
     about: NotificationMeta | None = None
-    """The request's."""
+    """The request's. None for an engagement event."""
     cursor: bytes = b""
     """Members are taken in the order of their keys, from this one."""
     members: int = 0

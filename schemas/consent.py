@@ -7,6 +7,8 @@ from msgspec import Meta, Struct
 
 from schemas.content import ChannelName
 
+MAX_SOURCE_CHARS = 256
+
 Via = Literal["http", "user_token", "kafka", "file", "link", "provider", "operator"]
 Change = Literal[
     # A user's choice for a channel, a category or both. `reset` returns it to the default.

@@ -12,6 +12,7 @@ from typing import Any
 
 from msgspec.json import encode
 
+from schemas.consent import MAX_SOURCE_CHARS
 from schemas.errors import Invalid
 from schemas.preferences import NO
 from schemas.spelling import FieldNames, fold
@@ -34,7 +35,6 @@ _MAY_HOLD_SECRET = re.compile(
 )
 # Room in the remainder for the id, a token, a URL and the source.
 _MAX_OPT_OUT_BYTES = MAX_UPDATE_BYTES - 16 * 1024
-_MAX_SOURCE_CHARS = 256
 # More than fit in that room, so it bounds only the time that invalid ones take.
 _MAX_OPT_OUTS = 4000
 _ADDRESSES = ("email", "phone")
@@ -109,8 +109,8 @@ def with_withdrawals_of(error: Invalid, document: dict[str, Any]) -> Invalid:
     if is_valid(**found, updatedAt=given.get("updatedAt")):
         found["updatedAt"] = given.get("updatedAt")
     source = given.get("source")
-    if isinstance(source, str) and is_valid(source=source[:_MAX_SOURCE_CHARS]):
-        found["source"] = source[:_MAX_SOURCE_CHARS]
+    if isinstance(source, str) and is_valid(source=source[:MAX_SOURCE_CHARS]):
+        found["source"] = source[:MAX_SOURCE_CHARS]
     if given.get("via") == "file":
         found["via"] = "file"
 

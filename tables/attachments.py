@@ -6,7 +6,6 @@ together, and a file that they are sent twice is held once.
 
 from schemas.attachments import ATTACHMENT_LIFE_MS, StoredFile
 from schemas.stored import Stored
-from tables.placement import by_key_hash
 from tables.table import Table
 
 PIECE_BYTES = 256 * 1024
@@ -19,7 +18,7 @@ class Piece(Stored):
 
 
 # Most files are compressed already.
-ATTACHMENTS = Table("attachments", Piece, ATTACHMENT_LIFE_MS, by_key_hash, compressed=False)
+ATTACHMENTS = Table("attachments", Piece, ATTACHMENT_LIFE_MS, compressed=False)
 
 
 def piece_keys(user_key: bytes, file: StoredFile) -> dict[bytes, int]:

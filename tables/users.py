@@ -126,6 +126,9 @@ class User(Stored):
     def is_suppressed(self, channel: ChannelName) -> bool:
         return self.suppressions.get(channel, "unchecked") != "unchecked"
 
+    def known_suppressions(self) -> dict[ChannelName, str]:
+        return {channel: why for channel, why in self.suppressions.items() if why != "unchecked"}
+
     def was_erased_since(self, at_ms: int) -> bool:
         return self.erased or at_ms <= self.erased_ms
 

@@ -1,8 +1,9 @@
 """Joins and leaves audiences, and lists their members. Each lives on the member's partition."""
 
 from agents.runtime.batch import Batch
+from agents.users.ordering import ChangeTime
 from schemas.audiences import EVERYONE, FanOut
-from schemas.errors import TooLarge
+from schemas.errors import Invalid, TooLarge
 from schemas.ids import hash_in_key, key_for
 from schemas.requests import address_in_user_id
 from schemas.users import UserUpdate
@@ -12,23 +13,22 @@ from tables.users import USERS, User
 MAX_AUDIENCES_PER_USER = 100_000
 
 
-def apply_update(batch: Batch, user: User, update: UserUpdate, at_ms: int, arrived_ms: int) -> None:
-    """Apply a `subscribe` or an `unsubscribe`, unless a later one has been. Save `user` after it.
-
-    Raises:
-        TooLarge
-    """
+def apply_update(
+    batch: Batch, user: User, update: UserUpdate, at_ms: int, arrived_ms: int
+) -> Invalid | None:
+    """Join or leave, unless a later update has been applied. The caller saves `user`."""
     assert update.audience
     user_key, prefix = key_for(update.user_id), audience_prefix(update.audience)
     own = batch.get(MEMBERSHIPS, user_key + prefix) or Membership(
         update.user_id, update.audience, 0
     )
-    if at_ms < own.updated_ms:
-        return
+    when = ChangeTime(at_ms, update.updated_ms == at_ms)
+    if not when.overrules(own.updated_ms, undoes_opt_out=not own.since_ms):
+        return None
     own.updated_ms = at_ms
     if update.type == "subscribe" and not own.since_ms:
         if user.audiences >= MAX_AUDIENCES_PER_USER:
-            raise TooLarge(f"a user can be in at most {MAX_AUDIENCES_PER_USER:,}", "audience")
+            return TooLarge(f"a user can be in at most {MAX_AUDIENCES_PER_USER:,}", "audience")
         own.since_ms, user.audiences = arrived_ms, user.audiences + 1
     elif update.type == "unsubscribe" and own.since_ms:
         own.since_ms, user.audiences = 0, user.audiences - 1
@@ -36,6 +36,7 @@ def apply_update(batch: Batch, user: User, update: UserUpdate, at_ms: int, arriv
     batch.put(MEMBERSHIPS, user_key + prefix, own)
     if own.since_ms:
         batch.put(MEMBERSHIPS, prefix + user_key, own)
+    return None
 
 
 def audiences_of(batch: Batch, user_id: str) -> list[str]:

@@ -12,6 +12,6 @@ def fan_out(
 ) -> None:
     """`about` is for a request."""
     count, encoded = batch.layout.partitions, msgspec.json.encode(message)
-    part = FanOut("request" if about else "event", audience, encoded, batch.now_ms, count, about)
+    part = FanOut(audience, encoded, batch.now_ms, count, about)
     for number in range(count):
         batch.post(FAN_OUT, number, part)

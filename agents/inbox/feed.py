@@ -9,8 +9,8 @@ from agents.inbox.states import is_seen
 from schemas.deliveries import NotificationMeta
 from schemas.engagement import key_parts
 from schemas.inbox import Actor, FeedRow
+from schemas.preferences import category_name
 from schemas.times import rfc3339
-from schemas.users import category_name
 from tables.inbox import ARCHIVED, UNREAD, Row
 
 
@@ -24,8 +24,7 @@ def about_of(row: Row, controls: Controls) -> NotificationMeta:
     else:
         with suppress(TemplateUnreadable):
             if compiled := controls.template(row.template_id):
-                about.category = compiled.template.category
-                about.priority = compiled.template.priority
+                about.category, about.priority = compiled.category, compiled.template.priority
     return about
 
 

@@ -1,8 +1,7 @@
 """Takes a user's own record of consent out for an export, and puts it back in a restore."""
 
-import msgspec
-
-from agents.users.consent_log import CHANGES_KEPT, unpack, without_addresses
+from agents.users import consent_log
+from agents.users.consent_log import without_addresses
 from schemas.consent import PastChange
 from schemas.times import as_datetime, epoch_ms
 from tables.users import ConsentChange, User
@@ -23,20 +22,15 @@ def history_of(user: User) -> list[PastChange]:
             each.via,
             **{name: getattr(each, name) for name in _SAME},
         )
-        for each in _logged(user)
+        for each in consent_log.read(user)
     ]
 
 
 def restore(user: User, history: list[PastChange]) -> None:
     """Merge it in, in place of the entries that restoring the user's choices has just made."""
-    own = [e for e in _logged(user) if (e.via, e.source) != ("file", RESTORE_SOURCE)]
+    own = [e for e in consent_log.read(user) if (e.via, e.source) != ("file", RESTORE_SOURCE)]
     merged = {(e.at_ms, e.number, e.change): e for e in (*map(_stored, history), *own)}
-    kept = [merged[key] for key in sorted(merged)[-CHANGES_KEPT:]]
-    user.consent_log = msgspec.msgpack.encode(kept) if kept else b""
-
-
-def _logged(user: User) -> list[ConsentChange]:
-    return unpack(user.consent_log) if user.consent_log else []
+    consent_log.write(user, [merged[key] for key in sorted(merged)])
 
 
 def _stored(past: PastChange) -> ConsentChange:

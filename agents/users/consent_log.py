@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from schemas.consent import Change, ConsentEvent, Via
+from schemas.consent import MAX_SOURCE_CHARS, Change, ConsentEvent, Via
 from schemas.content import ChannelName
 from schemas.ids import key_for
 from schemas.messages import AddressNews
@@ -14,7 +14,6 @@ from schemas.times import as_datetime
 from tables.users import ConsentChange, User
 
 CHANGES_KEPT = 50
-MAX_SOURCE_CHARS = 256
 
 Choices = dict[tuple[str | None, ChannelName | None], bool]
 """By category and channel. None stands for all."""
@@ -34,7 +33,7 @@ _ADDRESS = re.compile(
     r"|(?:\+|%2[bB])\d[\d ().-]{5,}\d"
 )
 _CHANGES: dict[bool | None, Change] = {True: "opt_in", False: "opt_out", None: "reset"}
-unpack = msgspec.msgpack.Decoder(list[ConsentChange]).decode
+_unpack = msgspec.msgpack.Decoder(list[ConsentChange]).decode
 
 
 class Origin(NamedTuple):
@@ -83,20 +82,29 @@ def of_address(change: Change, news: AddressNews, channel: ChannelName | None) -
     return ConsentChange(change, news.at_ms, via, None, None, category, channel, allowed)
 
 
+def read(user: User) -> list[ConsentChange]:
+    """Oldest first."""
+    return _unpack(user.consent_log) if user.consent_log else []
+
+
+def write(user: User, changes: list[ConsentChange]) -> None:
+    user.consent_log = msgspec.msgpack.encode(changes[-CHANGES_KEPT:]) if changes else b""
+
+
 def append(
     user_id: str, user: User, changes: list[ConsentChange], now_ms: int
 ) -> list[ConsentEvent]:
     """Number the changes, add them to the user's own record, and return their events."""
-    kept = unpack(user.consent_log) if user.consent_log else []
+    kept = read(user)
     for number, change in enumerate(changes, kept[-1].number + 1 if kept else 0):
         change.number, change.at_ms = number, now_ms
-    user.consent_log = msgspec.msgpack.encode((kept + changes)[-CHANGES_KEPT:])
+    write(user, kept + changes)
     return events(user_id, changes)
 
 
 def latest(user_id: str, user: User) -> list[ConsentEvent]:
     """The user's last `CHANGES_KEPT` changes, newest first."""
-    return events(user_id, reversed(unpack(user.consent_log))) if user.consent_log else []
+    return events(user_id, reversed(read(user)))
 
 
 def events(user_id: str, changes: Iterable[ConsentChange]) -> list[ConsentEvent]:

@@ -1,6 +1,6 @@
 """Adds and removes the URLs that a user's webhooks and chat messages go to."""
 
-from agents.users.ordering import forget_oldest, named
+from agents.users.ordering import note_removal
 from schemas.endpoints import endpoint_id
 from schemas.errors import Invalid, TooLarge
 from tables.users import Endpoint, User
@@ -29,5 +29,4 @@ def remove(user: User, removed_id: str, at_ms: int) -> None:
     user.endpoints = [
         each for each in user.endpoints if each.at_ms > at_ms or endpoint_id(each.url) != removed_id
     ]
-    user.stamps[_REMOVED + removed_id] = max(at_ms, user.stamps.get(_REMOVED + removed_id, 0))
-    forget_oldest(user.stamps, named(user.stamps, _REMOVED), _REMOVALS_REMEMBERED)
+    note_removal(user.stamps, _REMOVED, removed_id, at_ms, _REMOVALS_REMEMBERED)

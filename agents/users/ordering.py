@@ -19,6 +19,12 @@ class ChangeTime(NamedTuple):
         return self.at_ms > stamp_ms
 
 
+def note_removal(stamps: dict[str, int], prefix: str, name: str, at_ms: int, keep: int) -> None:
+    """Stamp it as removed, and keep only the latest `keep` stamps with this prefix."""
+    stamps[prefix + name] = max(at_ms, stamps.pop(prefix + name, 0))
+    forget_oldest(stamps, named(stamps, prefix), keep)
+
+
 def forget_oldest(stamps: dict[str, int], names: list[str], keep: int) -> None:
     """Bound the stamps of things that were removed, which keep late updates from restoring them."""
     for name in sorted(names, key=stamps.__getitem__)[: max(0, len(names) - keep)]:

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple, cast
 from agents.channels import Channel, provider_channels
 from agents.users import consent, devices, endpoints, preferences, profile_data
 from agents.users.erasure import MARKER_LIFE_MS
-from agents.users.ordering import ChangeTime
+from agents.users.ordering import ChangeTime, note_removal
 from schemas.addresses import fingerprint, locate_phone
 from schemas.content import ChannelName
 from schemas.endpoints import EndpointChannel, endpoint_id
@@ -20,6 +20,7 @@ from tables.users import Endpoint, Quiet, Registration, User
 # Past this, the device that registered longest ago gives way.
 MAX_DEVICES = 20
 _REMOVALS_REMEMBERED = 20
+_REMOVED = "gone:"
 
 
 class Claim(NamedTuple):
@@ -142,10 +143,8 @@ def remove_device(user: User, token: str, at_ms: int) -> list[Claim]:
         return []
     user.devices = [device for device in user.devices if device not in found]
     tokens = dict.fromkeys([token, *(device.token for device in found)])
-    for name in map(_removal, tokens):
-        user.stamps[name] = max(at_ms, user.stamps.pop(name, 0))
-    for old in [each for each in user.stamps if each.startswith("gone:")][:-_REMOVALS_REMEMBERED]:
-        del user.stamps[old]
+    for each in tokens:
+        note_removal(user.stamps, _REMOVED, _token_id(each), at_ms, _REMOVALS_REMEMBERED)
     return [Claim("release", each) for each in tokens]
 
 
@@ -207,7 +206,7 @@ def _add_device(user: User, new: Registration) -> list[Claim]:
     platform, written, at_ms = new.platform, new.token, new.at_ms
     token, *others = spellings = devices.spellings(platform, written)
     known = [device for device in user.devices if devices.has_token(device, written)]
-    removed_ms = max(user.stamps.get(_removal(each), 0) for each in spellings)
+    removed_ms = max(user.stamps.get(_REMOVED + _token_id(each), 0) for each in spellings)
     if at_ms < max((device.at_ms for device in known), default=removed_ms):
         return []
     kept = (device for device in user.devices if device not in known)
@@ -225,5 +224,5 @@ def _add_device(user: User, new: Registration) -> list[Claim]:
     ]
 
 
-def _removal(token: str) -> str:
-    return f"gone:{fingerprint(token)[:8].hex()}"
+def _token_id(token: str) -> str:
+    return fingerprint(token)[:8].hex()

@@ -20,7 +20,7 @@ from agents.users.erasure import erasure_marker
 from agents.users.unsubscribe import Link
 from schemas.addresses import fingerprint
 from schemas.deliveries import NotificationMeta
-from schemas.errors import Invalid, TooLarge
+from schemas.errors import Invalid
 from schemas.messages import AddressChange, Erasure
 from schemas.preferences import Choice
 from schemas.settings import EventTypeSettings
@@ -75,12 +75,11 @@ def apply(
         return _erase(uow, user_id, user, arrived_ms)
     # A time in the future would overrule every opt-out until then.
     at_ms = min(change.updated_ms or arrived_ms, arrived_ms)
+    not_joined = None
     if change.audience and change.type in ("subscribe", "unsubscribe"):
-        try:
-            members.apply_update(uow.batch, user, change, at_ms, arrived_ms)
-        except TooLarge as error:
-            raise PartlyApplied(error.problem, error.field) from None
-        if change.type == "unsubscribe" and not uow.user(user_id):
+        not_joined = members.apply_update(uow.batch, user, change, at_ms, arrived_ms)
+        has_choices = change.channels or change.categories or change.muted
+        if change.type == "unsubscribe" and not (uow.user(user_id) or has_choices):
             return user  # Leaving one audience must not add a stranger to `everyone`.
     named = change.categories or ()
     before = consent_log.choices(user, named) if named or change.channels else None
@@ -95,7 +94,7 @@ def apply(
         consent_history.restore(user, change.consent_history)
     tell_addresses(uow, user_id, claims, at_ms)
     uow.save_user(user_id, user)
-    if refusal:
+    if refusal := not_joined or refusal:
         raise PartlyApplied(f"{refusal.problem}. The rest of the update applies", refusal.field)
     return user
 

@@ -7,6 +7,7 @@ from msgspec import UNSET, Struct
 from agents.channels import all_channels
 from agents.users import consent_log, effective, preferences, updates
 from app.http.routes import Call, Routes, Services
+from app.http.users import find_user
 from schemas.addresses import clean_locale
 from schemas.consent import ConsentEvent
 from schemas.content import ChannelName
@@ -78,6 +79,4 @@ async def read_effective_preferences(services: Services, call: Call) -> Effectiv
 )
 async def read_consent(services: Services, call: Call) -> ConsentRecord:
     """A user's last 50 changes of consent, newest first. The archive has all of them."""
-    users, user_id = services.agents.users, call["userId"]
-    user = services.runtime.read(users, hash_of(user_id), partial(users.find, user_id=user_id))
-    return ConsentRecord(consent_log.latest(user_id, user))
+    return ConsentRecord(consent_log.latest(call["userId"], find_user(services, call)))

@@ -96,10 +96,9 @@ def _from_tables(services: Services, user_id: str, batch: Batch) -> tuple[Person
         device.keys = None
     for endpoint in record.endpoints:
         endpoint.url, endpoint.secret = masked_url(endpoint.url), None
-    suppressed = {name: why for name, why in user.suppressions.items() if why != "unchecked"}
     export = PersonExport(
         **msgspec.structs.asdict(record),
-        suppressed=dict.fromkeys(user.unsubscribed, "unsubscribe") | suppressed,
+        suppressed=dict.fromkeys(user.unsubscribed, "unsubscribe") | user.known_suppressions(),
         audiences=members.audiences_of(batch, user_id),
         inbox=_inbox(uow, user_id),
         waiting=_waiting(uow, user_id),

@@ -92,7 +92,7 @@ async def put_profile(services: Services, call: Call) -> UserView:
 @routes.add("GET", _USER, "users", "read", reply=UserView, errors=(404,))
 async def read_profile(services: Services, call: Call) -> UserView:
     """A user's profile and devices."""
-    return _view(call, _find(services, call))
+    return _view(call, find_user(services, call))
 
 
 @routes.add("DELETE", _USER, "users", reply=Erasing, status=202)
@@ -125,7 +125,7 @@ async def put_preferences(services: Services, call: Call) -> Preferences:
 )
 async def read_preferences(services: Services, call: Call) -> Preferences:
     """A user's preferences."""
-    return preferences.preferences_of(_find(services, call))
+    return preferences.preferences_of(find_user(services, call))
 
 
 @routes.add(
@@ -145,7 +145,7 @@ async def add_device(services: Services, call: Call) -> Devices:
 )
 async def remove_device(services: Services, call: Call) -> None:
     """Stop sending to a device."""
-    _find(services, call)
+    find_user(services, call)
     await update_user(services, call, "device_removed", {"token": call["token"]})
 
 
@@ -160,7 +160,7 @@ async def add_endpoint(services: Services, call: Call) -> Endpoints:
 @routes.add("GET", f"{_USER}/endpoints", "users", "read", reply=Endpoints, errors=(404,))
 async def list_endpoints(services: Services, call: Call) -> Endpoints:
     """A user's endpoints, without their secrets."""
-    return _endpoints(_find(services, call))
+    return _endpoints(find_user(services, call))
 
 
 @routes.add(
@@ -169,7 +169,7 @@ async def list_endpoints(services: Services, call: Call) -> Endpoints:
 async def remove_endpoint(services: Services, call: Call) -> None:
     """Stop sending to the endpoint that has this `url` or `id`."""
     document = _document(call) if call.body else dict(call.request.query)
-    _find(services, call)
+    find_user(services, call)
     try:
         _REMOVAL_NAMES.check(document, refuse_unknown=True)
         update = _decode(call, "endpoint_removed", {"endpointId": document.get("id")} | document)
@@ -183,7 +183,7 @@ async def remove_endpoint(services: Services, call: Call) -> None:
 @routes.add("DELETE", f"{_USER}/endpoints/{{endpointId}}", "users", status=204, errors=(404,))
 async def remove_endpoint_by_id(services: Services, call: Call) -> None:
     """Stop sending to an endpoint."""
-    _find(services, call)
+    find_user(services, call)
     await update_user(services, call, "endpoint_removed", {"endpointId": call["endpointId"]})
 
 
@@ -283,7 +283,7 @@ def _fields(call: Call, kind: str) -> dict[str, Any]:
     return fields | {"clear": listed + nulls}
 
 
-def _find(services: Services, call: Call) -> User:
+def find_user(services: Services, call: Call) -> User:
     users, user_id = services.agents.users, call["userId"]
     return services.runtime.read(users, hash_of(user_id), partial(users.find, user_id=user_id))
 
@@ -311,7 +311,5 @@ def _view(call: Call, user: User) -> UserView:
         timezone=user.timezone,
         data=user.data,
         devices=profiles.devices_of(user),
-        suppressed={
-            channel: why for channel, why in user.suppressions.items() if why != "unchecked"
-        },
+        suppressed=user.known_suppressions(),
     )

@@ -88,3 +88,19 @@ def test_a_tombstone_is_named_and_erases_nobody(scene):
     scene.simulator.publish(USER_UPDATES, None)
     assert "tombstone" in scene.letters()[0]["reason"]
     assert scene.user("ana").email == EMAIL
+
+
+def test_an_opt_out_applies_beside_a_change_of_audience_that_does_not(scene, monkeypatch):
+    monkeypatch.setattr("agents.audiences.members.MAX_AUDIENCES_PER_USER", 0)
+    scene.update("ana", "subscribe", audience="fans", channels={"sms": False})
+    scene.update("stranger", "unsubscribe", audience="fans", channels={"sms": False})
+    assert scene.user("ana").channels == scene.user("stranger").channels == {"sms": False}
+    (letter,) = scene.letters()
+    assert letter["reason"].startswith("audience: ")
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_leaving_an_audience_wins_a_tie(scene, order):
+    for kind in ["subscribe", "unsubscribe"][::order]:
+        scene.update("ana", kind, audience="fans", updatedAt=scene.now_ms() - 1000)
+    assert scene.user("ana").audiences == 0
