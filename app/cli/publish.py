@@ -122,13 +122,14 @@ def audiences(settings: Settings, file: FileOptions, partial: bool, dry_run: boo
 
 @publish.command()
 @click.argument("file")
+@_partial
 @_dry_run
 @with_settings
-def secrets(settings: Settings, file: str, dry_run: bool) -> None:
+def secrets(settings: Settings, file: str, partial: bool, dry_run: bool) -> None:
     """Restore an export of secrets, so that the unsubscribe links that they signed work here."""
     from app.exports.secrets import DATASET
     from app.files.publishing import restore
     from app.files.source import open_source
 
     with open_source(file) as source:
-        restore(settings, DATASET, source, dry_run=dry_run)
+        restore(settings, DATASET, source, dry_run=dry_run, is_partial=partial)

@@ -180,7 +180,8 @@ def test_the_controls_are_still_in_force(recording):
     assert controls.throttle("spring")[0] == 100
     assert {action for action, _, _ in controls.switches} == {"pause", "cancel", "throttle"}
     token = recording.known["unsubscribe_url"].rpartition("/")[2]
-    assert read_link(controls.secrets, token)[:2] == ("ana", "marketing")
+    link = read_link(controls.secrets, token)
+    assert (link.user_id, link.category) == ("ana", "marketing")
 
 
 def test_a_disk_knows_how_much_of_its_changelogs_it_holds(recording, from_disk):
