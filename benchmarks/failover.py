@@ -12,7 +12,8 @@ from tests.support.deployment import until
 from tests.support.traffic import populate
 
 USERS = 200
-_WINDOW_S = 60
+# Longer than it takes to open a million windows.
+_WINDOW_S = 120
 
 
 def failover(lab):
@@ -57,18 +58,22 @@ def overdue(lab):
         worker.stop()
         data = {"data_dir": str(worker.directory / "data")}
         _preloaded(site, Workload("pairs", 2 * windows, lab.seeds[0], repeats=0), **data)
+        assert site.written("aside") < 1.05 * windows, "Windows ended before all had been opened"
         time.sleep(_WINDOW_S)
         began = time.monotonic()
         worker.start()
         with Codes(site, USERS, lambda: sms.get("/log")) as codes:
             # Offsets count commit markers too, of which there are a few thousand at most.
             until(
-                lambda: time.sleep(0.2) or site.written("aggregated-notifications") >= windows, 300
+                lambda: time.sleep(0.2) or site.written("aggregated-notifications") >= windows, 600
             )
-            # A window that has been closed ends again a minute later, and may be late once more.
+            # A window that has been closed ends again later, and may be late once more.
             until(lambda: _lateness(worker) < time.monotonic() - began - 1)
             seconds = time.monotonic() - began
+            until(lambda: time.sleep(0.5) or site.unread("aggregated-notifications") == 0, 900)
+            routed_s = time.monotonic() - began
         yield Figure("a million overdue windows", seconds, "s", at_most=20)
+        yield Figure("until their updates are routed too", routed_s, "s")
         yield Figure("slowest OTP meanwhile", max(codes.waits) * 1000, "ms")
 
 

@@ -114,13 +114,14 @@ class Overlay:
         if not self.changes:
             return self.base.scan(start, stop, limit)
         entries: list[tuple[bytes, bytes]] = []
+        size = limit
         while len(entries) < limit and start < stop:
-            page = self.base.scan(start, stop, limit)
-            page_stop = page[-1][0] + b"\0" if len(page) == limit else stop
+            page = self.base.scan(start, stop, size)
+            page_stop = page[-1][0] + b"\0" if len(page) == size else stop
             merged: Changes = dict(page)
             merged.update((key, self.changes[key]) for key in self._changed(start, page_stop))
             entries += sorted((key, value) for key, value in merged.items() if value is not None)
-            start = page_stop
+            start, size = page_stop, size * 4  # Or a run of deletions takes a scan for each.
         return entries[:limit]
 
     def _changed(self, start: bytes, stop: bytes) -> Iterable[bytes]:

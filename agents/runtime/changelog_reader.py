@@ -22,7 +22,7 @@ from tables.rocks import Disk
 from tables.store import PlainRecord, Position, Record, Store
 from tables.table import TOMBSTONE_LIFE_MS, Table
 
-_RECORDS_PER_SLICE, _RECORDS_PER_SECOND = 5000, 150_000
+_RECORDS_PER_TURN, _RECORDS_PER_SECOND = 5000, 150_000
 # Added to offsets that follow a past topic's, so that a table may order its records by them.
 _AFTER_PAST = 1 << 48
 
@@ -90,9 +90,8 @@ async def survey(
         # A derived table's topic is not compacted, so it has no tombstones to miss.
         at_ms = position.at_ms if position and table.derived else now_ms()
         resumes_at = layout.resumes_at(table.changelog, tp.partition)
-        start = max(
-            starts[tp], resumes_at if resumes_at <= ends[tp] else 0
-        )  # Or it is a new topic.
+        is_new_topic = resumes_at > ends[tp]
+        start = starts[tp] if is_new_topic else max(starts[tp], resumes_at)
         usable = is_usable(position, start, ends[tp], at_ms)
         offset = position.offset if position and usable else start
         replicas.append(replica := StoreReplica(table, tp, store, offset, ends[tp], usable))
@@ -147,13 +146,17 @@ class ChangelogReader:
             self._wake.set()
 
     async def _apply_forever(self) -> None:
+        scheduler = self._scheduler
         while await self._wake.wait():
             self._wake.clear()
-            async with self._scheduler.bulk_turn():
-                self._apply_slice()
+            async with scheduler.bulk:
+                left = _RECORDS_PER_TURN
+                while left and self._fetched:
+                    async with scheduler.bulk_slice():
+                        left -= (room := int(min(left, scheduler.slice_s * _RECORDS_PER_SECOND)))
+                        self._apply_slice(room)
 
-    def _apply_slice(self) -> None:
-        room = int(min(_RECORDS_PER_SLICE, self._scheduler.slice_s * _RECORDS_PER_SECOND))
+    def _apply_slice(self, room: int) -> None:
         # The nearest to done goes first, so that small tables never wait for large ones.
         for replica in sorted(self._fetched, key=lambda each: each.lag):
             if room <= 0:

@@ -7,17 +7,21 @@ Urgent work is committed at once, with whatever it makes due for other urgent ag
 committed when no job is ready, when its agent's linger time is up, or when it has grown large, and
 it waits at least a moment for more. Each step of a commit waits for the slice that is running, so
 while there is urgent work about, the others' slices are short.
+
+Bulk agents take turns. A turn is one slice, or as many short ones as make up a usual one, so that
+urgent work does not change how the others share what it leaves.
 """
 
 import asyncio
 from collections import defaultdict
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterable, Mapping
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext, suppress
 from math import inf
 from time import monotonic
 from typing import Any
 
 from agents.runtime.agent import Agent, Lane
+from agents.runtime.batch import SLICE_S
 from agents.runtime.job import Job, Work
 from agents.runtime.partition import Partition
 from schemas.times import now_ms
@@ -63,12 +67,13 @@ class Scheduler:
     def __init__(self, wakeups: Mapping[Agent[Any], asyncio.Event]) -> None:
         self.exclusive = asyncio.Lock()
         """Held while state changes, and while a commit is sealed."""
+        self.bulk = asyncio.Lock()
+        """Held for a turn of bulk work, which is one or more of `bulk_slice`."""
         self.closed = False
         self.uncommitted_since: float | None = None
         self._wakeups = wakeups
         self._ready: defaultdict[Agent[Any], dict[Job, None]] = defaultdict(dict)
         self._blocked: dict[Job, None] = {}  # In order, so that scarce room goes round.
-        self._bulk = asyncio.Lock()
         self._uncommitted, self._urgent = asyncio.Event(), asyncio.Event()
         self._any_blocked = asyncio.Event()
         self._commit_by = inf
@@ -97,39 +102,51 @@ class Scheduler:
 
     async def take_turn(self, agent: Agent[Any]) -> AsyncGenerator[Slice]:
         """The agent's slices, from its partitions in rotation, for as long as one turn lasts."""
-        linger_s = agent.linger_s or _LINGER_S[agent.lane]
-        async with self.turn(agent):
-            slice_s = self.slice_s if linger_s else inf
-            ready, until = self._ready[agent], monotonic() + min(slice_s, _TURN_S)
-            while ready and not self.closed and monotonic() < until:
-                job = next(iter(ready))
-                del ready[job]
-                partition = job.task.partition
-                bytes_before = partition.uncommitted_bytes
-                if (work := job.take(now_ms(), slice_s)) is None:
-                    self._blocked[job] = None
-                    self._any_blocked.set()
-                    continue
-                if work.records or work.timers:
-                    piece = Slice(self, job, work)
-                    try:
-                        yield piece
-                    finally:
-                        self.closed |= bool(piece.error)  # Before the lock lets a commit in.
-                    if piece.error:
-                        raise piece.error
-                self._bytes += partition.uncommitted_bytes - bytes_before
-                if self._bytes > _COMMIT_BYTES:
-                    self._has_room.clear()
-                    self.work_done()
-                elif partition.dirty:
-                    self.work_done(linger_s, is_urgent=not linger_s)
-                else:  # Only offsets have moved, if it read nothing but markers.
-                    self.work_done(_LINGER_S[Lane.BULK])
-                self.offer(job)
-                self.offer_newly_due(partition)
-            if ready and not self.closed:
-                self._wakeups[agent].set()
+        linger_s, is_bulk = agent.linger_s or _LINGER_S[agent.lane], agent.lane is Lane.BULK
+        async with self.bulk if is_bulk else nullcontext():
+            ready, items, spent_s = self._ready[agent], 0, 0.0
+            while True:
+                async with self.bulk_slice() if is_bulk else self.exclusive:
+                    began, slice_s = monotonic(), self.slice_s if linger_s else inf
+                    until = began + min(slice_s, _TURN_S)
+                    while ready and not self.closed and monotonic() < until:
+                        job = next(iter(ready))
+                        del ready[job]
+                        bytes_before = job.task.partition.uncommitted_bytes
+                        if (work := job.take(now_ms(), slice_s)) is None:
+                            self._blocked[job] = None
+                            self._any_blocked.set()
+                            continue
+                        if work.records or work.timers:
+                            items += len(work.records or work.timers)
+                            piece = Slice(self, job, work)
+                            try:
+                                yield piece
+                            finally:
+                                self.closed |= bool(piece.error)  # Before a commit is let in.
+                            if piece.error:
+                                raise piece.error
+                        self._note_slice(job, linger_s, bytes_before)
+                    spent_s += monotonic() - began
+                if self.closed or not ready:
+                    return
+                turn_s = SLICE_S if items < agent.batch_size else _TURN_S
+                if not is_bulk or slice_s == inf or spent_s > turn_s:
+                    self._wakeups[agent].set()
+                    return
+
+    def _note_slice(self, job: Job, linger_s: float, bytes_before: int) -> None:
+        partition = job.task.partition
+        self._bytes += partition.uncommitted_bytes - bytes_before
+        if self._bytes > _COMMIT_BYTES:
+            self._has_room.clear()
+            self.work_done()
+        elif partition.dirty:
+            self.work_done(linger_s, is_urgent=not linger_s)
+        else:  # Only offsets have moved, if it read nothing but markers.
+            self.work_done(_LINGER_S[Lane.BULK])
+        self.offer(job)
+        self.offer_newly_due(partition)
 
     @property
     def slice_s(self) -> float:
@@ -141,12 +158,16 @@ class Scheduler:
 
     @asynccontextmanager
     async def bulk_turn(self) -> AsyncIterator[None]:
-        async with self._bulk:
-            await self._has_room.wait()
-            async with self.exclusive:
-                yield
-            for _ in range(_PASSES_BETWEEN_SLICES):
-                await asyncio.sleep(0)
+        async with self.bulk, self.bulk_slice():
+            yield
+
+    @asynccontextmanager
+    async def bulk_slice(self) -> AsyncIterator[None]:
+        await self._has_room.wait()
+        async with self.exclusive:
+            yield
+        for _ in range(_PASSES_BETWEEN_SLICES):
+            await asyncio.sleep(0)
 
     def work_done(self, linger_s: float = 0, *, is_urgent: bool = False) -> None:
         now = monotonic()
