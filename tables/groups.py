@@ -16,7 +16,9 @@ from tables.table import State, Table
 from tables.timers import Timers, timer_table
 
 # Most groups never pass this size, and so cost one read and one write however many people come.
-INLINE_PEOPLE = 8
+INLINE_PEOPLE = 24
+# A group that has overflowed, or whose people have data, is cheaper to write with fewer.
+_FEW_PEOPLE = 8
 PREFIX_BYTES = 12
 # Lets a window that was open during an outage still be flushed afterwards.
 _RETENTION_SLACK_MS = 3 * DAY_MS
@@ -179,13 +181,15 @@ class ActorStore:
                 groups[prefix].people.setdefault(actor_id, person)
 
     def spill(self, groups: Iterable[Group]) -> None:
-        """Move out all but the first few people. Call this before storing a group."""
+        """Move all but the first few people out of large groups. Call it before storing them."""
         moved = []
         for group in groups:
             people = group.people
-            if len(people) > INLINE_PEOPLE:
+            if len(people) > _FEW_PEOPLE and (
+                group.overflow or group.people_have_data or len(people) > INLINE_PEOPLE
+            ):
                 prefix = group.overflow = group.overflow or _overflow_prefix(group)
-                for _ in range(len(people) - INLINE_PEOPLE):
+                for _ in range(len(people) - _FEW_PEOPLE):
                     actor_id, person = people.popitem()
                     moved.append((prefix + actor_id.encode(), person))
         if moved:
@@ -197,6 +201,15 @@ class ActorStore:
         if not group.overflow:
             return None
         return self._state.get(self._table, group.overflow + actor_id.encode())
+
+    def latest(self, group: Group) -> dict[str, Person]:
+        """The people in `group.recent`, in that order."""
+        people = group.people
+        if group.overflow:
+            keys = [group.overflow + each.encode() for each in group.recent if each not in people]
+            found = self._state.load_encoded(self._table, keys)
+            people = people | {split_person_key(key)[1]: each for key, each in found.items()}
+        return {each: decode_person(people[each]) for each in group.recent if each in people}
 
     def everyone(self, group: Group) -> Iterator[tuple[str, Person]]:
         for actor_id, person in group.people.items():

@@ -4,7 +4,7 @@ from collections.abc import Container, Iterator
 from itertools import chain, islice
 from typing import Protocol
 
-from msgspec import UNSET, Raw
+from msgspec import UNSET, Raw, UnsetType
 
 from agents.aggregation.windows import RECENT_ACTORS
 from agents.templates.characters import display_name
@@ -19,6 +19,7 @@ _SEARCHED_FOR_DATA = 200
 
 class Members(Protocol):
     def find(self, group: Group, actor_id: str) -> Person | None: ...
+    def latest(self, group: Group) -> dict[str, Person]: ...
     def everyone(self, group: Group) -> Iterator[tuple[str, Person]]: ...
 
 
@@ -26,11 +27,21 @@ def notification(
     group: Group, reason: Reason, template: str, members: Members, erased: Container[int]
 ) -> Aggregated:
     """`erased` are the markers of people who may still be in the group, until it is swept."""
-    first, recent, actors = _names(group, members)
     data, data_by = group.data, group.data_by
-    if group.people_have_data and (not data_by or (erased and erasure_marker(data_by) in erased)):
-        data, data_by = _other_data(group, members, erased)
-    actor_data = _actor_data(group, actors, members, erased) if group.people_have_data else UNSET
+    actor_data: dict[str, Raw] | UnsetType = UNSET
+    is_alone = group.count == len(group.people) == len(group.recent) == 1 and not group.overflow
+    if is_alone and not (group.people_have_data or erased):  # Most outputs, and the same for less.
+        (actor_id,) = news_by = group.recent.copy()
+        first = display_name(decode_person(group.people[actor_id]).name)
+        recent, actors = ([first], {actor_id: first}) if first else ([], {})
+    else:
+        latest = members.latest(group)
+        first, recent, actors = _names(group, latest, members)
+        news_by = _news_by(group, latest, members, erased)
+        if group.people_have_data:
+            actor_data = _actor_data(group, actors, members, erased)
+            if not data_by or (erased and erasure_marker(data_by) in erased):
+                data, data_by = _other_data(group, latest, members, erased)
     params = Params(
         group.count,
         group.count - 1 if group.count else 0,
@@ -52,12 +63,12 @@ def notification(
         actors,
         data_by,
         actor_data=actor_data,
-        news_by=[] if reason in NOT_NEWS else _news_by(group, members, erased),
+        news_by=[] if reason in NOT_NEWS else news_by,
     )
 
 
 def window(group: Group, members: Members) -> Window:
-    first, recent, _ = _names(group, members)
+    first, recent, _ = _names(group, members.latest(group), members)
     return Window(
         aggregation_key=aggregation_key(group),
         count=group.count,
@@ -81,16 +92,19 @@ def _actor_data(
     return {actor_id: Raw(person.data) for actor_id, person in people if person and person.data}
 
 
-def _news_by(group: Group, members: Members, erased: Container[int]) -> list[str]:
+def _news_by(
+    group: Group, latest: dict[str, Person], members: Members, erased: Container[int]
+) -> list[str]:
     """Called once the round that the update reports has ended."""
-    latest = [each for each in group.recent if not (erased and erasure_marker(each) in erased)]
-    if group.count == 1:  # Most outputs.
-        return latest
-    people = ((actor_id, members.find(group, actor_id)) for actor_id in latest)
-    found = [each for each, p in people if p and p.news and p.round == group.round - 1]
+    found = [
+        actor_id
+        for actor_id, person in latest.items()
+        if group.count == 1 or (person.news and person.round == group.round - 1)
+        if not (erased and erasure_marker(actor_id) in erased)
+    ]
     if len(found) < RECENT_ACTORS or not RECENT_ACTORS < group.count <= INLINE_PEOPLE:
         return found
-    # These may all be muted. A small group holds its other people, so they cost no read.
+    # These may all be muted. A small group's other people are cheap to read.
     earlier = [
         each
         for each, p in islice(members.everyone(group), INLINE_PEOPLE)
@@ -100,18 +114,19 @@ def _news_by(group: Group, members: Members, erased: Container[int]) -> list[str
 
 
 def _other_data(
-    group: Group, members: Members, erased: Container[int]
+    group: Group, latest: dict[str, Person], members: Members, erased: Container[int]
 ) -> tuple[bytes | None, str | None]:
     """The data of someone who is still counted, the latest if possible, and their id."""
-    latest = ((actor_id, members.find(group, actor_id)) for actor_id in reversed(group.recent))
-    people = chain(latest, islice(members.everyone(group), _SEARCHED_FOR_DATA))
+    people = chain(reversed(latest.items()), islice(members.everyone(group), _SEARCHED_FOR_DATA))
     for actor_id, person in people if group.count else ():
-        if person and person.live and person.data and erasure_marker(actor_id) not in erased:
+        if person.live and person.data and erasure_marker(actor_id) not in erased:
             return person.data, actor_id
     return None, None
 
 
-def _names(group: Group, members: Members) -> tuple[str | None, list[str], dict[str, str]]:
+def _names(
+    group: Group, latest: dict[str, Person], members: Members
+) -> tuple[str | None, list[str], dict[str, str]]:
     """The earliest name, the latest ones, newest first, and whose they all are.
 
     Others stand in for those who have left.
@@ -119,26 +134,23 @@ def _names(group: Group, members: Members) -> tuple[str | None, list[str], dict[
     if not group.count:
         return None, [], {}
     if group.count == len(group.people) == len(group.recent) and not group.overflow:
-        # Most outputs: so few people that all are shown.
+        # So few people that all are shown.
         shown, recent = {}, []
-        for actor_id in reversed(group.recent):
-            if name := display_name(decode_person(group.people[actor_id]).name):
+        for actor_id in reversed(latest):
+            if name := display_name(latest[actor_id].name):
                 shown[actor_id] = name
                 recent.append(name)
         return shown.get(next(iter(group.people))), recent, shown
-    latest: dict[str, str | None] = {}
-    for actor_id in reversed(group.recent):
-        if (person := members.find(group, actor_id)) and person.live:
-            latest[actor_id] = display_name(person.name)
+    names = {key: display_name(each.name) for key, each in reversed(latest.items()) if each.live}
     wanted = group.count if group.count < RECENT_ACTORS else RECENT_ACTORS
     counted = (
         (actor_id, display_name(each.name))
         for actor_id, each in members.everyone(group)
         if each.live
     )
-    earliest = list(islice(counted, 1 if len(latest) == wanted else 2 * RECENT_ACTORS))
-    stand_ins = [each for each in reversed(earliest) if each[0] not in latest]
-    latest.update(stand_ins[: wanted - len(latest)])
-    shown = {actor_id: name for actor_id, name in (*latest.items(), *earliest[:1]) if name}
+    earliest = list(islice(counted, 1 if len(names) == wanted else 2 * RECENT_ACTORS))
+    stand_ins = [each for each in reversed(earliest) if each[0] not in names]
+    names.update(stand_ins[: wanted - len(names)])
+    shown = {actor_id: name for actor_id, name in (*names.items(), *earliest[:1]) if name}
     first = earliest[0][1] if earliest else None
-    return first or None, list(filter(None, latest.values())), shown
+    return first or None, list(filter(None, names.values())), shown

@@ -1,4 +1,5 @@
 from functools import partial
+from unittest.mock import patch
 
 import pytest
 from hypothesis import given, settings
@@ -293,7 +294,7 @@ def test_bad_records_are_dead_lettered_and_their_neighbours_count(world):
 DEEDS = st.lists(
     st.tuples(
         st.sampled_from(["like", "comment"]),
-        st.sampled_from(fans(INLINE_PEOPLE + 4)),
+        st.sampled_from(fans(12)),
         st.sampled_from(["add", "add", "remove"]),
     ),
     min_size=20,
@@ -301,6 +302,7 @@ DEEDS = st.lists(
 )
 
 
+@patch("tables.groups.INLINE_PEOPLE", 10)
 @settings(max_examples=60)
 @given(DEEDS, st.randoms(use_true_random=True))
 def test_duplicates_order_and_batch_boundaries_do_not_change_final_counts(actor_events, random):

@@ -200,6 +200,7 @@ def outcome(world):
 def small_slices():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(erasure_sweeper, "ENTRIES_PER_SLICE", 2)
+        patch.setattr("tables.groups.INLINE_PEOPLE", 10)
         patch.setattr(aggregation, "_DELETED_AT_ONCE", 1)
         patch.setattr(audiences, "_FIRST_PAGE_SIZE", 1)
         patch.setattr(audiences, "PAGE_SIZE", 1)
