@@ -6,18 +6,17 @@ another from the group's stable offsets and the changelogs.
 
 import asyncio
 import logging
-from collections import deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from itertools import repeat
 from time import monotonic
 from typing import Any
 
 from agents.runtime.agent import Agent, Lane, tables_of
 from agents.runtime.barrier import CatchUpBarrier
-from agents.runtime.batch import NO_HEADERS, Batch, Outgoing
+from agents.runtime.batch import Batch
 from agents.runtime.changelog_reader import ChangelogReader, StoreReplica, survey
+from agents.runtime.committer import SLOW_COMMIT_MS, Committer
 from agents.runtime.external import ExternalAgent
 from agents.runtime.external_reader import ExternalReader
 from agents.runtime.futures import resolve, together
@@ -26,10 +25,8 @@ from agents.runtime.housekeeping import drop_unused_replicas, purge_deleted_valu
 from agents.runtime.inputs import Inputs
 from agents.runtime.intake import Origin
 from agents.runtime.job import Job
-from agents.runtime.kafka.checkpoints import offset_metadata
 from agents.runtime.kafka.cluster import (
     LATEST,
-    BatchFormats,
     Cluster,
     TopicInfo,
     TopicPartition,
@@ -39,16 +36,15 @@ from agents.runtime.kafka.cursor import Cursor
 from agents.runtime.kafka.fetcher import Fetcher
 from agents.runtime.kafka.membership import Generation
 from agents.runtime.layout import Layout
-from agents.runtime.partition import Partition, Sealed
+from agents.runtime.partition import Partition
 from agents.runtime.request_batcher import RequestBatcher
 from agents.runtime.scheduler import Scheduler
 from agents.runtime.task import Task
 from agents.runtime.topic_holds import TopicHolds
 from schemas.errors import Unavailable
-from schemas.messages import Checkpoint
 from schemas.settings import Settings
 from schemas.times import now_ms
-from schemas.topics import CHECKPOINTS, past_of
+from schemas.topics import past_of
 from tables.rocks import Disk
 from tables.table import Table
 
@@ -56,7 +52,6 @@ log = logging.getLogger(__name__)
 
 
 _VIEW_POLL_S = 0.003
-_SLOW_COMMIT_MS = 2000
 
 
 @dataclass(frozen=True)
@@ -97,11 +92,9 @@ class Session:
             for number, partition in self.partitions.items()
         }
         self.started = False
-        self.commits = 0
         self.batcher = RequestBatcher(self.call)
         self._resources = resources
         self.cluster = cluster
-        self._transactions = transactions
         self._topics = topics
         self._unreadable = {name for name in topics if resources.holds.cause("read", name)}
         self._tables = [
@@ -126,15 +119,21 @@ class Session:
         self._warming: set[StoreReplica] = set()
         self._replicas: list[StoreReplica] = []
         self._views: dict[tuple[Table[Any], int], StoreReplica] = {}
-        self._written: dict[TopicPartition, int] = {}
-        self._waiting: deque[asyncio.Future[None]] = deque()
-        self._committing = asyncio.Lock()
-        plain = {name for topic, name in self._layout.names.items() if not topic.compressed}
-        self._formats = BatchFormats(plain, resources.holds.batch_bytes)
+        self._committer = Committer(
+            self.scheduler,
+            self._layout,
+            self.partitions,
+            self._inputs,
+            self._external,
+            resources.group,
+            transactions,
+            generation.member,
+            resources.holds.batch_bytes,
+        )
         self._failed: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
     async def run(self) -> None:
-        resources, began = self._resources, monotonic()
+        resources, commit, began = self._resources, self._committer.commit, monotonic()
         watched = [name for t, name in resources.layout.names.items() if t.public]
         watched += [name for name in resources.layout.names.values() if name not in self._topics]
         tasks = self.generation.assignment.tasks
@@ -143,8 +142,8 @@ class Session:
             # Offsets first: once they are stable, the last owner can add nothing to a changelog.
             fetchers = await self._open_inputs()
             # That took about as many round trips as a commit does.
-            resources.group.commit_ms = min(int((monotonic() - began) * 1000), 2 * _SLOW_COMMIT_MS)
-            await self._commit()  # Any offset that was not recorded as it now stands.
+            resources.group.commit_ms = min(int((monotonic() - began) * 1000), 2 * SLOW_COMMIT_MS)
+            await commit()  # Any offset that was not recorded as it now stands.
             reader = await self._open_tables()
             # Whatever the last owner acted on, such as a cancellation, we must know too.
             await resources.barrier.refresh_global_table(self.cluster)
@@ -152,9 +151,9 @@ class Session:
             await together(
                 [
                     *(fetcher.run() for fetcher in fetchers),
-                    *(each.run(self.scheduler, self._commit) for each in self._external),
+                    *(each.run(self.scheduler, commit) for each in self._external),
                     reader.run(),
-                    self.scheduler.commit_forever(self._commit),
+                    self.scheduler.commit_forever(commit),
                     self.scheduler.watch_timers(),
                     self.scheduler.watch_blocked(),
                     self._inputs.watch(watched, self._has_hold_lapsed),
@@ -171,9 +170,7 @@ class Session:
             )
         finally:
             self.scheduler.close()
-            self._answer(len(self._waiting), Unavailable("The partition is moving"))
-            for partition in self.partitions.values():
-                partition.drop()
+            self._committer.abandon()
 
     def fail(self, error: Exception) -> None:
         """End the session with this error, and commit nothing more."""
@@ -183,12 +180,16 @@ class Session:
     async def finish(self) -> None:
         """Take no more work, and commit what has been done."""
         if self.started:
-            await self._commit(is_last=True)
+            await self._committer.commit(is_last=True)
         self.scheduler.closed = True
 
     @property
     def open(self) -> bool:
         return self.started and not self.scheduler.closed
+
+    @property
+    def commits(self) -> int:
+        return self._committer.commits
 
     @property
     def restoring(self) -> int:
@@ -198,7 +199,7 @@ class Session:
         """Wait until a derived table shows all that has been committed so far. False if not."""
         if not (replica := self._views.get((view, number))):
             return False
-        wanted = max(replica.end, self._written.get(replica.tp, 0))
+        wanted = max(replica.end, self._committer.written.get(replica.tp, 0))
         give_up_at = monotonic() + timeout_s
         while not replica.has_reached(wanted) and self.open and monotonic() < give_up_at:
             await asyncio.sleep(_VIEW_POLL_S)
@@ -214,8 +215,7 @@ class Session:
             result = partition.apply(step, now_ms(), can_shrink=can_shrink)
             if not (partition.dirty or partition.sealed):
                 return result
-            self._waiting.append(committed := asyncio.get_running_loop().create_future())
-            self.scheduler.work_done(is_urgent=True)
+            committed = self._committer.next_commit()
             self.scheduler.offer_newly_due(partition)
         await committed
         return result
@@ -293,61 +293,3 @@ class Session:
             self._resources.request_rebalance()
         self._warming.discard(replica)
         return True
-
-    async def _commit(self, *, is_last: bool = False) -> None:
-        """Commit all the work so far. Agents go on meanwhile, and the next commit takes that."""
-        scheduler = self.scheduler
-        async with self._committing:
-            async with scheduler.exclusive:
-                if scheduler.closed:  # A commit that failed must never be tried again.
-                    return
-                scheduler.closed = is_last
-                sealed = {p: p.seal() for p in self.partitions.values() if p.dirty}
-                reached = self._inputs.uncommitted(partition.number for partition in sealed)
-                for each in self._external:
-                    reached |= each.uncommitted()
-                callers = len(self._waiting)
-                scheduler.note_sealed()
-            try:
-                if reached:
-                    await self._write(sealed, reached)
-            except BaseException:
-                scheduler.closed = True
-                raise
-            self._answer(callers, None)
-
-    async def _write(
-        self, sealed: Mapping[Partition, Sealed], reached: Mapping[Cursor, Checkpoint]
-    ) -> None:
-        names = self._layout.names
-        changelogs: dict[TopicPartition, Iterable[Outgoing]] = {}
-        outputs = {TopicPartition(names[CHECKPOINTS], 0): self._inputs.records_for(reached)}
-        for partition, work in sealed.items():
-            for table, changes in work.changes.items():
-                tp = TopicPartition(names[table.changelog], partition.number)
-                changelogs[tp] = zip(changes, changes.values(), repeat(NO_HEADERS))
-            for (topic, number), outgoing in work.outbox.items():
-                outputs.setdefault(TopicPartition(names[topic], number), []).extend(outgoing)
-        offsets = {c.tp: (each.offset, offset_metadata(each)) for c, each in reached.items()}
-        began, member = monotonic(), self.generation.member
-        ends = await self._transactions.commit(member, changelogs | outputs, offsets, self._formats)
-        self._note_commit(int((monotonic() - began) * 1000))
-        self._inputs.mark_committed(reached)
-        for each in self._external:
-            each.mark_committed(reached)
-        self._written |= ends
-        for partition, work in sealed.items():
-            tps = {t: TopicPartition(names[t.changelog], partition.number) for t in work.changes}
-            partition.settle({table: ends[tp] for table, tp in tps.items()}, now_ms())
-
-    def _note_commit(self, took_ms: int) -> None:
-        group = self._resources.group
-        group.commit_ms = max(took_ms, group.commit_ms * 9 // 10)
-        self.commits += 1
-        if took_ms > _SLOW_COMMIT_MS:
-            cause = "Commits to Kafka take over 2 s. Look at the brokers, and the network to them."
-            group.faults.report("kafka_slow", "", cause, for_s=30)
-
-    def _answer(self, callers: int, error: Exception | None) -> None:
-        for _ in range(min(callers, len(self._waiting))):
-            resolve(self._waiting.popleft(), error)
