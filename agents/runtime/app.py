@@ -48,6 +48,9 @@ class Worker(faust.Worker):
         self.spinner = None
         self._finished = asyncio.Event()
 
+    def _on_sigusr2(self) -> None:
+        """Faust would start a debugger, which stops the loop and exits if it has no terminal."""
+
     async def on_shutdown(self) -> None:
         self._finished.set()
 
