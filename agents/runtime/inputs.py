@@ -38,7 +38,7 @@ class Inputs:
         has_state: Callable[[set[int]], Awaitable[bool]],
         faults: Faults,
     ) -> dict[TopicPartition, Cursor]:
-        """A cursor for each place, which calls its function after a fetch.
+        """A cursor for each partition, which calls its function after a fetch.
 
         Raises:
             BelfryError: if state is stored, but not how much input it stands for.
@@ -52,29 +52,18 @@ class Inputs:
             if (await self._load_progress(tps))[1] == unread:
                 raise BelfryError(no_offsets(self._settings.kafka.group))
             raise TopicsChanged("another worker has begun on these partitions")
-        epochs = {
-            tp: checkpoint.leader_epoch
-            for tp, (_, checkpoint) in progress.items()
-            if checkpoint and checkpoint.topic_id == self._topics[tp.topic].id
-        }
-        known_epochs = {tp: epoch for tp, epoch in epochs.items() if epoch >= 0}
-        starts, ends, epoch_ends = await together(
-            [
-                cluster.offsets(tps, EARLIEST),
-                cluster.offsets(tps, LATEST),
-                cluster.epoch_ends(known_epochs),
-            ]
-        )
+        firsts, ends = await together(cluster.offsets(tps, which) for which in (EARLIEST, LATEST))
+        extents = {tp: range(firsts[tp], ends[tp]) for tp in tps}
+        starts = await checkpoints.choose_starts(cluster, progress, self._topics, extents)
         cursors, problems = {}, defaultdict[str, list[str]](list)
         for tp, on_fetch in wanted.items():
-            extent, known = range(starts[tp], ends[tp]), progress[tp]
-            topic_id = self._topics[tp.topic].id
-            start = checkpoints.choose_start(known, topic_id, extent, epoch_ends.get(tp, -1))
+            start, known = starts[tp], progress[tp]
+            cursor = cursors[tp] = Cursor(tp, start.offset, on_fetch)
             if start.problem:
                 problems[tp.topic].append(f"{tp} {start.problem}.")
                 faults.skipped += start.skipped
-            cursor = cursors[tp] = Cursor(tp, start.offset, on_fetch)
-            cursor.leader_epoch = -1 if start.problem else epochs.get(tp, -1)
+            elif known.checkpoint:
+                cursor.leader_epoch = known.checkpoint.leader_epoch
             is_recorded = known == (start.offset, self._checkpoint(cursor))
             self._committed[cursor] = start.offset if is_recorded else -1
             self._anchors[tp.partition % self._partitions] = cursor

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterable
 from copy import copy
-from itertools import chain, islice
+from itertools import chain
 from typing import Any
 
 from msgspec import Struct, field
@@ -79,9 +79,9 @@ class Census:
 
     def read(self, batch: Batch, table: Table[Any], cursor: bytes, most: int) -> bytes:
         """Count up to `most` entries. Returns where to go on, or nothing at the end."""
-        page = list(islice(batch.scan(table, b"", cursor), most))
+        page, cursor = batch.page(table, cursor, most)
         self.add(filter(None, (self._describe(value) for _, value in page)))
-        return page[-1][0] + b"\0" if len(page) == most else b""
+        return cursor
 
     def add(self, some: Iterable[Waiting]) -> None:
         self.groups = list(totals(chain(self.groups, some), _kind).values())

@@ -16,6 +16,7 @@ from agents.runtime.kafka.cluster import (
     LATEST,
     REQUEST_TIMEOUT_MS,
     Cluster,
+    TopicInfo,
     TopicPartition,
 )
 from agents.runtime.kafka.errors import NEW_TOPIC, retry_until_ready
@@ -88,6 +89,26 @@ def check_partitions(recorded: int, configured: int) -> None:
             f"users and opt-outs would not be found. Set kafka.partitions = {recorded}: topics "
             "that were grown by hand still work. To change the count, use `belfry repartition`."
         )
+
+
+async def choose_starts(
+    cluster: Cluster,
+    progress: Mapping[TopicPartition, Progress],
+    topics: Mapping[str, TopicInfo],
+    extents: Mapping[TopicPartition, range],
+) -> dict[TopicPartition, Start]:
+    """Where to read on from in each of `extents`, which are the offsets that they hold now."""
+    epochs = {
+        tp: known.leader_epoch
+        for tp in extents
+        if (known := progress[tp].checkpoint) and known.topic_id == topics[tp.topic].id
+        if known.leader_epoch >= 0
+    }
+    epoch_ends = await cluster.epoch_ends(epochs)
+    return {
+        tp: choose_start(progress[tp], topics[tp.topic].id, extent, epoch_ends.get(tp, -1))
+        for tp, extent in extents.items()
+    }
 
 
 def choose_start(progress: Progress, topic_id: str, extent: range, epoch_end: int) -> Start:

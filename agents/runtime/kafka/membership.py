@@ -153,11 +153,8 @@ class Membership:
         return {member: encode(tasks) for member, tasks in tasks_of.items()}
 
     def on_assigned(self, member: Member, assignment: bytes) -> None:
-        before, self._assignment = (
-            self._assignment,
-            msgspec.json.decode(assignment, type=Assignment),
-        )
-        self._departed.update(before.transactional_ids if before else ())
+        self._departed.update(self._assignment.transactional_ids if self._assignment else ())
+        self._assignment = msgspec.json.decode(assignment, type=Assignment)
         self._departed.difference_update(self._assignment.transactional_ids)
         self._info.owned, self._info.generation = self._assignment.tasks.active, member.generation
         self.generation = Generation(member, self._assignment, self._departed)

@@ -103,16 +103,9 @@ class Copier:
         """Copy the records that a derived table is made from, each by its key."""
         for tp, span in spans.items():
             async for records in self._reader.records(tp, await self._unexpired(tp, span)):
+                placed = ((partition_hash(r.key or b"") % self._count, r) for r in records)
                 await self._writer.write(
-                    (
-                        past,
-                        partition_hash(r.key or b"") % self._count,
-                        r.key,
-                        r.value,
-                        r.timestamp,
-                        [],
-                    )
-                    for r in records
+                    (past, number, r.key, r.value, r.timestamp, []) for number, r in placed
                 )
                 await advance(len(records))
         await self._writer.flush()

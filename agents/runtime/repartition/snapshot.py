@@ -1,7 +1,7 @@
 """Where the old topics ended once the workers had stopped, and whether any has run since."""
 
 import asyncio
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable
 from time import monotonic
 
 from msgspec.structs import replace
@@ -121,17 +121,11 @@ class Snapshot:
             await asyncio.sleep(_POLL_S)
 
     async def _skip_what_was_read(self, tps: list[TopicPartition]) -> None:
-        ids: Mapping[str, str] = {name: info.id for name, info in self._old.existing.items()}
-        epochs = {
-            tp: known.leader_epoch
-            for tp in tps
-            if (known := self._progress[tp].checkpoint) and known.topic_id == ids[tp.topic]
-            if known.leader_epoch >= 0
-        }
-        epoch_ends = await self._cluster.epoch_ends(epochs)
-        for tp in tps:
-            extent, epoch_end = range(self._starts[tp], self._ends[tp]), epoch_ends.get(tp, -1)
-            start = checkpoints.choose_start(self._progress[tp], ids[tp.topic], extent, epoch_end)
+        extents = {tp: range(self._starts[tp], self._ends[tp]) for tp in tps}
+        starts = await checkpoints.choose_starts(
+            self._cluster, self._progress, self._old.existing, extents
+        )
+        for tp, start in starts.items():
             self._starts[tp] = start.offset
             if start.problem:
                 self.problems.append(f"{tp} {start.problem}.")
