@@ -20,6 +20,7 @@ EVERYTHING = (ZED, NAME, MAIL, NUMBER, "zed-phone", "private")
 @pytest.fixture
 def world(monkeypatch):
     monkeypatch.setattr(erasure_sweeper, "ENTRIES_PER_SLICE", 5)
+    monkeypatch.setattr("tables.groups.INLINE_PEOPLE", 10)
     world = Scene()
     world.update("owner", "device", platform="ios", token="owner-phone")
     world.update(ZED, email=MAIL, phone=NUMBER)
