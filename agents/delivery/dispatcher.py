@@ -81,6 +81,7 @@ class ProviderDispatcher:
         self._is_marking = False
         self._alarm_ms = 0
         self._answered_ms = 0
+        self._full_ms = -inf
         self._idle_ms = dict.fromkeys(self.waiting, 0)
         self._verdicts = deque[bool](maxlen=_VERDICTS_WEIGHED)
 
@@ -110,10 +111,12 @@ class ProviderDispatcher:
         return self._clock() - self._answered_ms > _STALL_MS + self._group.commit_ms
 
     def is_slow(self, priority: Priority) -> bool:
-        """Whether it has a rate limit, or has long had calls of this class waiting for it."""
-        is_behind = (
-            self.waiting[priority] and self._clock() > self._idle_ms[priority] + _SLOW_AFTER_MS
-        )
+        """Whether it has a rate limit, or has long had calls of this class waiting for it.
+
+        If it has had room all that time, they wait for their marks, and this worker is the limit.
+        """
+        long_ago_ms = self._clock() - _SLOW_AFTER_MS
+        is_behind = self.waiting[priority] and self._idle_ms[priority] < long_ago_ms < self._full_ms
         return bool(is_behind) or self.rate < inf
 
     def capacity(self, priority: Priority) -> int:
@@ -193,6 +196,7 @@ class ProviderDispatcher:
             self._is_marking = True
             self._runner.mark(start_marks(unmarked), partial(self._on_marked, unmarked))
         elif capacity <= 0 and not self._is_marking:
+            self._full_ms = self._clock()
             self._wake_in(_CONNECTING_MS, self._clock())
 
     def _on_marked(self, calls: list[ProviderCall], is_written: bool) -> None:
@@ -229,6 +233,7 @@ class ProviderDispatcher:
                         _RECHECK_MS if is_full else self._rate_limiter.take(now_ms, urgent=urgent)
                     )
                 if wait_ms:
+                    self._full_ms = now_ms
                     self._wake_in(min(wait_ms, _RECHECK_MS), now_ms)
                     break
                 if not self.in_flight:
