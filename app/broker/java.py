@@ -23,7 +23,7 @@ OPTIONS = (
     "-Xms256m",
     "-Xmx1g",
     "-XX:+UseSerialGC",
-    # The quick compiler alone. Profiling for the other would double the CPU of a start.
+    # The quick compiler alone. Topics are then created with about half the CPU.
     "-XX:TieredStopAtLevel=1",
     # Every jar has just been checked against its hash, and this is a tenth of the start-up.
     "-XX:+UnlockDiagnosticVMOptions",
