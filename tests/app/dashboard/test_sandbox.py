@@ -65,7 +65,7 @@ def test_the_buttons_send_likes_that_become_one_live_row(page):
 
 
 def test_a_message_shows_as_text_with_its_address_masked(page, api):
-    send_code(api, "plain", MARKUP)
+    send_code(api, "plain", MARKUP, sensitive=False)
     message = page.locator("#messages li", has_text=f"Your code is {MARKUP}.")
     expect(message).to_contain_text("s***@example.com")
     expect(page.locator("belfry-inbox")).to_contain_text(MARKUP)
