@@ -1,1 +1,1 @@
-"""What people touch: settings, commands, HTTP, the dashboard and the embedded broker."""
+"""Settings, commands, HTTP, the dashboard and the embedded broker."""

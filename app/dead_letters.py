@@ -105,7 +105,7 @@ async def replay_letters(
             replay = Replay(letter_id, letter.topic, payload, _written_ms(letter), letter.code)
             obstacle: str | None
             if letter.source:
-                mapped = await sources.replay_of(letter, letter_id)
+                mapped = await sources.replay_of(letter, letter_id, payload)
                 replay, obstacle = (replay, mapped) if isinstance(mapped, str) else (mapped, None)
             elif letter.truncated:
                 obstacle = "its payload was not kept whole"

@@ -8,7 +8,8 @@ from typing import Any
 import click
 
 from agents.documents import KINDS, Document, Kind, deletion_records
-from app.http.documents import check_unused, publish_here
+from app.http.controls import publish_here
+from app.http.documents import check_unused
 from app.http.routes import Services
 from app.templates.files import Folder, document_files, load_documents, read_folder
 from schemas.errors import BelfryError, Conflict

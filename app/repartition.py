@@ -1,4 +1,4 @@
-"""`belfry repartition`: asks, reports, and finds room on this machine for the job."""
+"""`belfry repartition`: the confirmation, progress messages and scratch directory of the job."""
 
 import asyncio
 import shutil

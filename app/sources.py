@@ -1,6 +1,5 @@
 """Maps a source's records outside a worker: to show the result, or to replay a dead letter."""
 
-from base64 import b64decode
 from collections.abc import AsyncIterator, Mapping
 from contextlib import aclosing
 from typing import NamedTuple
@@ -70,12 +69,12 @@ class Sources:
         found = [(tp.partition, record) async for tp, record in self._records(spans)]
         return sorted(found, key=lambda each: each[1].timestamp)[-count:]
 
-    async def replay_of(self, letter: DeadLetter, letter_id: bytes) -> Replay | str:
+    async def replay_of(self, letter: DeadLetter, letter_id: bytes, payload: bytes) -> Replay | str:
         """The letter's record as it is mapped now, or why it cannot be replayed."""
         name = letter.source or ""
         if name not in self._by_name or self._settings.sources[name].topic != letter.topic:
             return "its source is not in these settings"
-        if not (record := await self._record_of(letter)):
+        if not (record := await self._record_of(letter, payload)):
             return "its record is no longer in its topic"
         topic, message, error = await self.outcome(name, letter.partition, record)
         if error or not (topic and message):
@@ -84,7 +83,7 @@ class Sources:
         at_ms = record.timestamp if 0 < record.timestamp < now_ms() else now_ms()
         return Replay(letter_id, topic.name_in(self._settings), message, at_ms, letter.code)
 
-    async def _record_of(self, letter: DeadLetter) -> Record | None:
+    async def _record_of(self, letter: DeadLetter, payload: bytes) -> Record | None:
         tp, offset = TopicPartition(letter.topic, letter.partition), letter.offset or 0
         if offset not in self._read_ahead.get(tp, (range(0),))[0]:
             exists = await self._cluster.describe([tp.topic])
@@ -98,10 +97,7 @@ class Sources:
             return record
         if letter.truncated:
             return None
-        value = (
-            b64decode(letter.payload) if letter.encoding == "base64" else letter.payload.encode()
-        )
-        return PlainRecord(offset, letter.record_timestamp or 0, None, value)
+        return PlainRecord(offset, letter.record_timestamp or 0, None, payload)
 
     async def _load_templates(self) -> None:
         if await self._cluster.describe([name := CONTROLS.name_in(self._settings)]):

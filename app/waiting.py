@@ -6,8 +6,8 @@ from functools import partial
 
 from agents.runtime.runtime import Elsewhere
 from agents.status.census import OBSTACLES, TABLES, Census, Waiting
+from app.cached import Cached
 from app.http.routes import Services
-from app.remembered import Remembered
 from schemas.errors import Unavailable
 
 MOST_READ = 10_000
@@ -38,5 +38,5 @@ async def _count(services: Services) -> list[Waiting]:
     return groups[:_MOST_GROUPS]
 
 
-count_waiting = Remembered(_count, timeout_s=1, fresh_s=0.5)
+count_waiting = Cached(_count, timeout_s=1, fresh_s=0.5)
 """A process runs one worker, so it has one count."""

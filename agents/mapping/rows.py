@@ -1,5 +1,6 @@
 """A row of either format, and how it becomes a document."""
 
+import re
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
@@ -15,6 +16,7 @@ from agents.mapping.names import fold, listed, shown
 from schemas.errors import Invalid
 
 CODE_FENCE = "```"
+_INDEX = re.compile(r"\d{1,9}")
 
 Document = dict[str, Any]
 
@@ -103,6 +105,18 @@ class Binding:
             parents = own if key else [_parent(document, path) for document in own]
             results = values if read is as_it_is else map(read, values)
             deque(map(setitem, parents, repeat(path[-1]), results), maxlen=0)
+
+
+def follow(value: Any, keys: list[str], missing: Any = None) -> Any:
+    """What lies at a path of keys and list indexes, or else `missing`."""
+    for key in keys:
+        if isinstance(value, dict) and key in value:
+            value = value[key]
+        elif isinstance(value, list) and _INDEX.fullmatch(key) and int(key) < len(value):
+            value = value[int(key)]
+        else:
+            return missing
+    return value
 
 
 def _parent(document: Document, path: tuple[str, ...]) -> Document:

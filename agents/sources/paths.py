@@ -4,6 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from agents.mapping.rows import follow
 from agents.sources.formats import Row
 from schemas.errors import Invalid
 from schemas.traces import HEADER, header_value
@@ -55,17 +56,6 @@ def finder_for(path: str, topic: str) -> Finder:
             return find(row)
 
     return find_in_object if len(keys) == 2 else find
-
-
-def follow(value: Any, keys: list[str]) -> Any:
-    for key in keys:
-        if isinstance(value, dict):
-            value = value.get(key)
-        elif isinstance(value, list) and key.isdecimal() and int(key) < len(value):
-            value = value[int(key)]
-        else:
-            return None
-    return value
 
 
 def _text(raw: bytes | None) -> str | None:

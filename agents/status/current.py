@@ -12,9 +12,7 @@ _ERRORS = {"provider_error", "throttled", "bad_credentials", "in_doubt"}
 
 def current_status(events: list[StatusEvent]) -> NotificationStatus:
     """`events` are all of one notification's, in order."""
-    latest = {event.delivery_id: event for event in events}
-    # An open may be reported after the click that it led to.
-    latest |= {event.delivery_id: event for event in events if event.status == "clicked"}
+    latest = latest_by_delivery(events)
     whole = latest.get(None)
     if whole and whole.status in IN_PROGRESS and _has_been_routed_since(whole, events):
         del latest[None]
@@ -54,6 +52,13 @@ def current_status(events: list[StatusEvent]) -> NotificationStatus:
         decisive.due_at,
         last.at,
     )
+
+
+def latest_by_delivery(events: list[StatusEvent]) -> dict[str | None, StatusEvent]:
+    """The event that says where each stands. The notification as a whole is under None."""
+    # An open may be reported after the click that it led to.
+    clicks = (event for event in events if event.status == "clicked")
+    return {event.delivery_id: event for event in (*events, *clicks)}
 
 
 def _has_been_routed_since(whole: StatusEvent, events: list[StatusEvent]) -> bool:

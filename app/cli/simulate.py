@@ -1,6 +1,7 @@
 """`belfry simulate`: what a log would have sent, under each of several window lengths."""
 
 import json
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, NotRequired, TypedDict
 
 import click
@@ -88,46 +89,47 @@ def simulate(
     if as_json or by_user:
         click.echo("\n".join(map(json.dumps, outcomes)))
     else:
-        _print_table(outcomes)
+        _print_outputs(outcomes)
         _print_alerts(outcomes)
     reading.fail_if_any_bad()
 
 
-def _print_table(outcomes: list[Outcome]) -> None:
-    from rich import box
-    from rich.console import Console
-    from rich.table import Column, Table
-
-    events, groups = outcomes[0]["events"], outcomes[0]["groups"]
-    headings = ("Window", "Outputs", "First alerts", "Updates", "Reduction")
-    table = Table(
-        *(Column(heading, justify="right") for heading in headings),
-        title=f"{counted(events, 'event')} in {counted(groups, 'group')}",
-        caption="Reduction is against one output for each event.",
-        box=box.SIMPLE_HEAD,
-    )
+def _print_outputs(outcomes: list[Outcome]) -> None:
+    events, groups, rows = outcomes[0]["events"], outcomes[0]["groups"], []
     for outcome in outcomes:
         emitted, first = outcome["emitted"], outcome["by_reason"].get(Reason.FIRST, 0)
         reduction = f"{1 - emitted / events:.1%}" if events else "-"
-        counts = (f"{count:,}" for count in (emitted, first, emitted - first))
-        table.add_row(outcome["window"], *counts, reduction)
-    Console().print(table)
+        rows.append((outcome["window"], emitted, first, emitted - first, reduction))
+    _print_table(
+        f"{counted(events, 'event')} in {counted(groups, 'group')}",
+        ("Window", "Outputs", "First alerts", "Updates", "Reduction"),
+        rows,
+        "Reduction is against one output for each event.",
+    )
 
 
 def _print_alerts(outcomes: list[Outcome]) -> None:
+    _print_table(
+        f"Audible alerts for {counted(outcomes[0]['alerts']['users'], 'user')}",
+        ("Window", "Rows are read", "Alerts", "Rollups", "Median", "p99", "Most"),
+        (
+            (outcome["window"], when, a["total"], a["rollups"], a["median"], a["p99"], a["max"])
+            for outcome in outcomes
+            for when, a in (("never", outcome["alerts"]), ("at once", outcome["alerts_if_read"]))
+        ),
+        "The last three columns are for one user.",
+    )
+
+
+def _print_table(
+    title: str, headings: Iterable[str], rows: Iterable[Iterable[str | int]], caption: str
+) -> None:
     from rich import box
     from rich.console import Console
     from rich.table import Column, Table
 
-    headings = ("Window", "Rows are read", "Alerts", "Rollups", "Median", "p99", "Most")
-    table = Table(
-        *(Column(heading, justify="right") for heading in headings),
-        title=f"Audible alerts for {counted(outcomes[0]['alerts']['users'], 'user')}",
-        caption="The last three columns are for one user.",
-        box=box.SIMPLE_HEAD,
-    )
-    for outcome in outcomes:
-        for when, each in (("never", outcome["alerts"]), ("at once", outcome["alerts_if_read"])):
-            counts = (each["total"], each["rollups"], each["median"], each["p99"], each["max"])
-            table.add_row(outcome["window"], when, *(f"{count:,}" for count in counts))
+    columns = (Column(heading, justify="right") for heading in headings)
+    table = Table(*columns, title=title, caption=caption, box=box.SIMPLE_HEAD)
+    for row in rows:
+        table.add_row(*(cell if isinstance(cell, str) else f"{cell:,}" for cell in row))
     Console().print(table)

@@ -33,7 +33,7 @@ def lift(address: str) -> None:
     from app.explain.lookup import address_path
 
     found = _look_up(address)
-    if not found.is_barred:
+    if not found.is_blocked:
         click.echo(f"{found.address} is not suppressed.")
         return
     Api().request("DELETE", address_path("suppressions", address))

@@ -9,7 +9,6 @@ from collections import Counter
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import partial
-from urllib.parse import quote
 
 import msgspec
 from aiohttp import web
@@ -19,11 +18,11 @@ from agents.status.census import Waiting
 from app.dashboard.cluster import gather
 from app.dashboard.rendering import Visit, action, page
 from app.dead_letters import Filter, replay_letters
-from app.explain.lookup import address_path, as_id
+from app.explain.lookup import address_path, api_path, as_id
 from app.http.routes import Routes
 from app.words import counted
 from schemas.controls import Order
-from schemas.errors import Forbidden, Invalid, NotFound
+from schemas.errors import Invalid, NotFound
 from schemas.status import IN_PROGRESS
 from schemas.times import now_ms
 from schemas.wire import Decoder
@@ -56,8 +55,7 @@ class Plan:
 @routes.add("GET", "/dashboard/confirm")
 @page
 async def confirm(visit: Visit) -> web.Response:
-    if not visit.may_act:
-        raise Forbidden("This needs a key with the `admin` scope")
+    visit.require_admin()
     at_ms, plan, back = now_ms(), await _plan(visit), visit.query("back")
     return visit.show(
         "confirm",
@@ -104,7 +102,7 @@ def _switch(visit: Visit, order: Order) -> Plan:
         touched = list(filter(is_touched, cluster.waiting))
         about = "about " * any(each.is_estimate for each in touched)
         count = counted(sum(each.count for each in touched), "waiting message")
-        path = f"/v1/campaigns/{quote(order.name, safe='')}"
+        path = api_path("campaigns", order.name)
         if order.target == "campaign" and (campaign := await visit.client.get(path)):
             # This one is exact, and takes in what waits in Kafka.
             about, count = "", counted(campaign["progress"]["waiting"], "waiting message")
@@ -171,7 +169,7 @@ async def _lift(visit: Visit, target: str, name: str) -> Plan:
     """A user's page shows no whole address, so its links name the user and the field."""
     address = name
     if target in _ADDRESS_FIELDS:
-        profile = await visit.client.get(f"/v1/users/{quote(name, safe='')}")
+        profile = await visit.client.get(api_path("users", name))
         address = profile and profile[target]
     if not (address and (found := await visit.client.get(address_path("addresses", address)))):
         raise NotFound("There is no such address")

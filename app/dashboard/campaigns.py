@@ -1,11 +1,11 @@
 """Campaigns, with their progress and totals."""
 
 from typing import get_args
-from urllib.parse import quote
 
 from aiohttp import web
 
 from app.dashboard.rendering import Visit, page
+from app.explain.lookup import api_path
 from app.http.routes import Routes
 from schemas.errors import NotFound
 from schemas.status import Status
@@ -25,9 +25,7 @@ async def list_campaigns(visit: Visit) -> web.Response:
 @routes.add("GET", "/dashboard/campaign")
 @page
 async def show_campaign(visit: Visit) -> web.Response:
-    if not (
-        campaign := await visit.client.get(f"/v1/campaigns/{quote(visit.query('id'), safe='')}")
-    ):
+    if not (campaign := await visit.client.get(api_path("campaigns", visit.query("id")))):
         raise NotFound("There is no such campaign")
     rows = campaign["totals"] | {"": campaign["notifications"]}
     statuses = [each for each in get_args(Status) if any(row.get(each) for row in rows.values())]

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import msgspec
 
 from agents.status.census import Waiting
+from app.cached import Cached
 from app.dashboard.rendering import Visit
-from app.remembered import Remembered
 from app.reports import Reports
 from app.stats import Stats, own_stats
 from schemas.errors import BelfryError, Unavailable
@@ -20,7 +20,7 @@ from schemas.times import now_ms
 _WORKER_TIMEOUT_S = 2
 
 _reports = Reports()
-_refresh_reports = Remembered(_reports.refresh, timeout_s=2, fresh_s=3)
+_refresh_reports = Cached(_reports.refresh, timeout_s=2, fresh_s=3)
 
 
 @dataclass

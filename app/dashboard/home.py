@@ -27,14 +27,14 @@ _LETTERS_SHOWN = 100
 async def show_dashboard(visit: Visit) -> web.Response:
     """The dashboard. It needs a key with the `read` scope, and asks a browser for one."""
     services = visit.services
-    shelf, cluster = await asyncio.gather(LETTERS.shelf(services.settings), gather(visit))
+    sample, cluster = await asyncio.gather(LETTERS.sample(services.settings), gather(visit))
     view, switches = overview(cluster, now_ms()), services.agents.controls.switches.values()
     return visit.show(
         "overview",
         cluster=cluster,
         view=view,
-        problems=problems(cluster, view, switches, shelf, now_ms()),
-        shelf=shelf,
+        problems=problems(cluster, view, switches, sample, now_ms()),
+        sample=sample,
         sources=services.settings.sources,
         slowest_s=LATENCY_BOUNDS_S[-1],
         meanings=MEANINGS,
@@ -44,15 +44,15 @@ async def show_dashboard(visit: Visit) -> web.Response:
 @routes.add("GET", "/dashboard/dead-letters")
 @page
 async def show_dead_letters(visit: Visit) -> web.Response:
-    if not (shelf := await LETTERS.shelf(visit.services.settings)):
+    if not (sample := await LETTERS.sample(visit.services.settings)):
         raise Unavailable("Kafka has not answered")
     causes = Counter(
-        each.reason if each.code == "undelivered" else each.code for each in shelf.latest
+        each.reason if each.code == "undelivered" else each.code for each in sample.latest
     )
     return visit.show(
         "dead_letters",
-        shelf=shelf,
-        letters=shelf.latest[:_LETTERS_SHOWN],
+        sample=sample,
+        letters=sample.latest[:_LETTERS_SHOWN],
         causes=causes.most_common(),
         meanings=MEANINGS,
     )

@@ -1,4 +1,4 @@
-"""The state of the dead-letter topic, asked of Kafka seldom however many people are looking."""
+"""The dead-letter topic's size and its latest letters, cached for the dashboard and metrics."""
 
 from contextlib import aclosing
 from typing import NamedTuple
@@ -6,8 +6,8 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from agents.runtime.kafka.cluster import Cluster, TopicPartition, extent
+from app.cached import Cached
 from app.dead_letters import Filter, letters
-from app.remembered import Remembered
 from app.topics import connected
 from schemas.dead_letters import DeadLetter
 from schemas.settings import Settings
@@ -18,7 +18,7 @@ _OFFSETS_READ = 1000
 _FEWEST_PER_PARTITION = 10
 
 
-class Shelf(NamedTuple):
+class LetterSample(NamedTuple):
     latest: list[DeadLetter]
     """Newest first, and without their payloads, which hold addresses and text."""
     unread_offsets: int
@@ -31,33 +31,33 @@ class Shelf(NamedTuple):
 
 class Letters:
     def __init__(self) -> None:
-        self.end = Remembered(self._end, timeout_s=0.5, fresh_s=_FRESH_S)
-        self.shelf = Remembered(self._shelf, timeout_s=2, fresh_s=_FRESH_S)
-        self._read: tuple[dict[TopicPartition, range], Shelf] | None = None
+        self.end = Cached(self._end, timeout_s=0.5, fresh_s=_FRESH_S)
+        self.sample = Cached(self._sample, timeout_s=2, fresh_s=_FRESH_S)
+        self._read: tuple[dict[TopicPartition, range], LetterSample] | None = None
 
     async def _end(self, settings: Settings) -> int:
         async with connected(settings) as cluster:
             spans = await extent(cluster, DEAD_LETTERS.name_in(settings))
         return sum(span.stop for span in spans.values())
 
-    async def _shelf(self, settings: Settings) -> Shelf:
+    async def _sample(self, settings: Settings) -> LetterSample:
         async with connected(settings) as cluster:
             spans = await extent(cluster, DEAD_LETTERS.name_in(settings))
             if not self._read or self._read[0] != spans:
-                self._read = spans, await _read_shelf(cluster, settings, spans)
+                self._read = spans, await _read_sample(cluster, settings, spans)
         return self._read[1]
 
 
-async def _read_shelf(
+async def _read_sample(
     cluster: Cluster, settings: Settings, spans: dict[TopicPartition, range]
-) -> Shelf:
+) -> LetterSample:
     sizes = [len(span) for span in spans.values()]
     share = max(_OFFSETS_READ // len(sizes), _FEWEST_PER_PARTITION)
     last = _OFFSETS_READ if sum(sizes) <= _OFFSETS_READ else share
     async with aclosing(letters(cluster, settings, Filter({}), last)) as found:
         latest = [replace(letter, payload="") async for letter, _ in found]
     latest.sort(key=lambda letter: letter.at.rstrip("Z"), reverse=True)
-    return Shelf(latest, sum(max(0, size - last) for size in sizes))
+    return LetterSample(latest, sum(max(0, size - last) for size in sizes))
 
 
 LETTERS = Letters()

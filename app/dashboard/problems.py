@@ -7,7 +7,7 @@ from agents.runtime.faults import EVENT_S, Fault
 from agents.status.census import PROVIDER_TROUBLE
 from app.dashboard.cluster import Cluster
 from app.dashboard.figures import amount, duration
-from app.dashboard.letters import Shelf
+from app.dashboard.letters import LetterSample
 from app.dashboard.overview import Overview
 from app.explain.reasons import meaning
 from app.words import counted
@@ -46,7 +46,11 @@ class Problem(NamedTuple):
 
 
 def problems(
-    cluster: Cluster, view: Overview, switches: Iterable[Switch], shelf: Shelf | None, now_ms: int
+    cluster: Cluster,
+    view: Overview,
+    switches: Iterable[Switch],
+    sample: LetterSample | None,
+    now_ms: int,
 ) -> list[Problem]:
     """The worst first. Among equals, causes come before their effects."""
     found = [
@@ -56,7 +60,7 @@ def problems(
         *_held(view, now_ms),
         *_providers(view),
         *_lag(view),
-        *_letters(shelf, now_ms),
+        *_letters(sample, now_ms),
     ]
     return sorted(found, key=lambda each: ("bad", "warn", "info").index(each.tone))
 
@@ -172,10 +176,10 @@ def _lag(view: Overview) -> Iterator[Problem]:
             yield Problem("warn", what, "They go on when the provider takes messages again.")
 
 
-def _letters(shelf: Shelf | None, now_ms: int) -> Iterator[Problem]:
+def _letters(sample: LetterSample | None, now_ms: int) -> Iterator[Problem]:
     since = rfc3339(now_ms - _RECENT_MS)
-    if recent := sum(letter.at > since for letter in shelf.latest) if shelf else 0:
-        at_least = "At least " * (bool(shelf and shelf.unread_offsets))
+    if recent := sum(letter.at > since for letter in sample.latest) if sample else 0:
+        at_least = "At least " * (bool(sample and sample.unread_offsets))
         what = f"{at_least}{counted(recent, 'dead letter')} came in five minutes."
         yield Problem("warn", what, "See the dead letters, mend the cause, and replay them.")
 

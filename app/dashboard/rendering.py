@@ -54,6 +54,10 @@ class Visit:
     may_act: bool
     """Whether the viewer's key has the `admin` scope."""
 
+    def require_admin(self) -> None:
+        if not self.may_act:
+            raise Forbidden("This needs a key with the `admin` scope")
+
     def query(self, name: str) -> str:
         value = self.call.request.query.get(name, "")
         if len(value) > MAX_PARAMETER or _CONTROL.search(value):
@@ -101,8 +105,7 @@ def action(perform: Callable[[Visit], Awaitable[None]]) -> Handler:
         ):
             raise Forbidden("Only the dashboard's own pages may ask for this")
         async with _visit(services, call) as visit:
-            if not visit.may_act:
-                raise Forbidden("This needs a key with the `admin` scope")
+            visit.require_admin()
             await perform(visit)
         return web.Response(status=204)
 
@@ -113,14 +116,7 @@ def action(perform: Callable[[Visit], Awaitable[None]]) -> Handler:
 async def _visit(services: Services, call: Call) -> AsyncIterator[Visit]:
     key = viewer_key(services, call.request)
     async with Client(services.runtime.url, key) as client:
-        yield Visit(services, call, client, _is_admin(services, key))
-
-
-def _is_admin(services: Services, key: str) -> bool:
-    callers = services.settings.callers.values()
-    admins = (each for each in callers if "admin" in each.scopes)
-    keys = (own.reveal().strip() for each in admins for own in (each.key, *each.previous_keys))
-    return services.keys.is_open or key in keys
+        yield Visit(services, call, client, services.keys.is_admin(key))
 
 
 def _outage(services: Services) -> str:

@@ -1,7 +1,6 @@
 """Under `belfry up`: what the sandbox was sent, and the demo user's inbox."""
 
 from itertools import islice
-from urllib.parse import quote
 
 from aiohttp import web
 from msgspec.structs import replace
@@ -10,6 +9,7 @@ from agents.channels import all_channels
 from agents.providers.sandbox import SandboxMessage
 from app.dashboard.rendering import Visit, action, email, page
 from app.demo import DEMO_USER, likes
+from app.explain.lookup import api_path
 from app.http.routes import Routes
 from schemas.addresses import masked
 from schemas.errors import NotFound
@@ -80,7 +80,7 @@ def _group() -> str:
 
 async def _waiting(visit: Visit) -> tuple[int, str] | None:
     """How many of the buttons' likes the row does not show yet, and when their window ends."""
-    window = await visit.client.get(f"/v1/aggregation/window/{quote(key := _group(), safe='')}")
+    window = await visit.client.get(api_path("aggregation/window", key := _group()))
     if not (window and window["window_expires_at"]):
         return None
     rows = (await visit.client.get(f"{_USER}/inbox?category=like&limit=200"))["items"]

@@ -3,7 +3,6 @@
 import unicodedata
 from contextlib import suppress
 from typing import Any
-from urllib.parse import quote
 
 from aiohttp import web
 
@@ -80,7 +79,7 @@ async def _show_findings(visit: Visit, findings: list[Finding], **values: Any) -
 async def _user_details(visit: Visit, user_id: str) -> dict[str, Any]:
     """The API's replies as one. An erased user has none of them, and a new one only some."""
     parts = ("preferences/effective", "audiences", "endpoints")
-    asked = (visit.client.get(f"/v1/users/{quote(user_id, safe='')}/{part}") for part in parts)
+    asked = (visit.client.get(f"{lookup.api_path('users', user_id)}/{part}") for part in parts)
     return {name: value for reply in await together(asked) for name, value in (reply or {}).items()}
 
 

@@ -1,5 +1,5 @@
 """`belfry up --demo`: sample users, templates and traffic. Every name in it is made up."""
 
-from app.demo.scene import DEMO_USER, demo_settings, likes, run_demo, set_up_demo
+from app.demo.traffic import DEMO_USER, demo_settings, likes, run_demo, set_up_demo
 
 __all__ = ["DEMO_USER", "demo_settings", "likes", "run_demo", "set_up_demo"]

@@ -82,7 +82,7 @@ class Address(Struct, rename="camel"):
     unsubscribed: bool = False
 
     @property
-    def is_barred(self) -> bool:
+    def is_blocked(self) -> bool:
         return bool(self.reason or self.unsubscribed)
 
     @property
@@ -98,12 +98,16 @@ def as_id(text: str) -> str | None:
     return spelt[:ID_LENGTH] if is_id(spelt) else None
 
 
+def api_path(collection: str, name: str) -> str:
+    return f"/v1/{collection}/{quote(name, safe='')}"
+
+
 def address_path(collection: str, text: str) -> str:
     """Digits with no + would pass for a device token, and be reported as not suppressed."""
     address = clean_address(text.strip())
     if not address.strip("0123456789 ()-./") and len(address) < 20:
         raise Invalid("must start with + and a country code, as in +442079460123", "address")
-    return f"/v1/{collection}/{quote(address, safe='')}"
+    return api_path(collection, address)
 
 
 async def notification(get: Get, notification_id: str) -> Story | None:
@@ -113,7 +117,7 @@ async def notification(get: Get, notification_id: str) -> Story | None:
     story = story_of(events.items)
     if story.may_be_replayed and (template_id := story.summary.template_id):
         query = urlencode({"version": story.template_version or ""})
-        stored = await get(f"/v1/templates/{quote(template_id, safe='')}?{query}")
+        stored = await get(f"{api_path('templates', template_id)}?{query}")
         story.is_sensitive = bool(
             stored and is_sensitive(stored["category"], stored.get("sensitive"))
         )
@@ -121,7 +125,7 @@ async def notification(get: Get, notification_id: str) -> Story | None:
 
 
 async def user(get: Get, user_id: str, limit: int, cursor: str = "", key: str = "") -> Finding:
-    path, finding = f"/v1/users/{quote(user_id, safe='')}", Finding("User", user_id)
+    path, finding = api_path("users", user_id), Finding("User", user_id)
     if profile := await _read(get, path, _Profile):
         preferences = await _read(get, f"{path}/preferences", Preferences)
         finding.facts = [*_reach(profile), *_choices(preferences or Preferences())]
@@ -146,14 +150,15 @@ async def key(get: Get, idempotency_key: str, limit: int) -> Finding:
 
 async def address(get: Get, text: str, limit: int) -> list[Finding]:
     """The address, and then each user who has it."""
+    text = text.strip()
     found = await _read(get, address_path("addresses", text), Address)
-    if not (found and found.user_ids) and (lower := canonical("ios", text.strip())) != text.strip():
+    if not (found and found.user_ids) and (lower := canonical("ios", text)) != text:
         found = await _read(get, address_path("addresses", lower), Address)
-    finding = Finding("Address", masked(clean_address(text.strip())))
+    finding = Finding("Address", masked(cleaned := clean_address(text)))
     # A request that gives an address and no user is filed under an id made from the address.
-    direct = await user(get, user_id_for(fingerprint(clean_address(text.strip()))), limit)
+    direct = await user(get, user_id_for(fingerprint(cleaned)), limit)
     finding.stories = direct.stories
-    if not (found and (found.user_ids or found.is_barred)):
+    if not (found and (found.user_ids or found.is_blocked)):
         finding.remark = (
             "No profile has this address, and it is not suppressed. A message that gave it in `to` "
             "with a `userId` can be found by that user, or by its idempotency key."
@@ -162,10 +167,10 @@ async def address(get: Get, text: str, limit: int) -> list[Finding]:
     shown, more = found.user_ids[:_HOLDERS_SHOWN], len(found.user_ids) > _HOLDERS_SHOWN
     finding.name = found.address
     finding.facts = [
-        Fact("State", found.state, is_obstacle=found.is_barred),
+        Fact("State", found.state, is_obstacle=found.is_blocked),
         Fact("Held by", (", ".join(shown) or "nobody") + " and others" * more),
     ]
-    if found.is_barred:
+    if found.is_blocked:
         finding.remark = "`belfry suppressions lift ADDRESS` lets messages go to it again."
     return [finding, *[await user(get, user_id, limit) for user_id in shown]]
 

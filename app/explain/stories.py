@@ -1,4 +1,4 @@
-"""One notification's status events, told in words."""
+"""Turns one notification's status events into a timeline in plain words, with advice."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from agents.routing.step_rules import DELIVERIES_PER_STEP
-from agents.status.current import current_status
+from agents.status.current import current_status, latest_by_delivery
 from app.explain.reasons import REPLAY, RESEND, meaning
 from schemas.ids import ID_LENGTH
 from schemas.status import ChannelStatus, NotificationStatus, StatusEvent
@@ -66,7 +66,7 @@ def moment(at: datetime) -> str:
 
 def story_of(events: list[StatusEvent]) -> Story:
     summary, last = current_status(events), events[-1]
-    latest = {event.delivery_id: event for event in events}
+    latest = latest_by_delivery(events)
     outcomes = [latest[each.delivery_id] for each in summary.per_channel]
     if not any(_decides(each, summary) for each in summary.per_channel):
         outcomes.append(latest[None])

@@ -4,13 +4,13 @@ import io
 import re
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
-from typing import Any
 
 import msgspec
+from msgspec import UNSET
 
 from agents.mapping.field_map import FieldMap
 from agents.mapping.names import did_you_mean, shown
-from agents.mapping.rows import CODE_FENCE, Document, Row, Unit
+from agents.mapping.rows import CODE_FENCE, Document, Row, Unit, follow
 from app.files.source import MAX_ROW_CHARS, NOT_UTF8, BadRow, Line, Unreadable
 from schemas.errors import Invalid, Malformed
 from schemas.wire import parse_json, repair_text
@@ -19,7 +19,6 @@ from schemas.wire import parse_json, repair_text
 OPENING_ROWS = 1000
 
 _NOT_ROWS = ("//", "#", CODE_FENCE)
-_INDEX = re.compile(r"\d{1,9}")
 _STRAY_BYTE = re.compile("[\udc80-\udcff]")
 _MAX_SUGGESTED_DEPTH = 4
 
@@ -106,20 +105,9 @@ def _parse(text: str, dotted: list[str]) -> Document:
     if not isinstance(document, dict):
         raise Invalid("is not a JSON object")
     for path in dotted:
-        if path not in document:
-            document.update(_follow(document, path))
+        if (value := follow(document, path.split("."), UNSET)) is not UNSET:
+            document.setdefault(path, value)
     return document
-
-
-def _follow(value: Any, path: str) -> Document:
-    for key in path.split("."):
-        if isinstance(value, dict) and key in value:
-            value = value[key]
-        elif isinstance(value, list) and _INDEX.fullmatch(key) and int(key) < len(value):
-            value = value[int(key)]
-        else:
-            return {}
-    return {path: value}
 
 
 def _paths(document: Document, prefix: str = "", depth: int = 1) -> Iterator[str]:

@@ -44,7 +44,7 @@ class Keys:
         self, callers: Mapping[str, Caller], controls: Controls, *, open_to_this_machine: bool
     ) -> None:
         self._controls = controls
-        self.is_open = open_to_this_machine
+        self._is_open = open_to_this_machine
         # Looking up a digest takes no longer for a key that is nearly right.
         self._by_digest: dict[bytes, Identity] = {}
         for name, caller in callers.items():
@@ -67,12 +67,15 @@ class Keys:
         # With no keys, a server may send any key or none. But where a user's token belongs, one
         # that is wrong must fail as it would in production.
         is_for_user = user_id is not None and (token or "token" in request.query)
-        if token.count(".") == 2 or (self.is_open and is_for_user):
+        if token.count(".") == 2 or (self._is_open and is_for_user):
             return self._user(token, user_id)
-        if not self.is_open:
+        if not self._is_open:
             raise Unauthenticated("Send `Authorization: Bearer KEY` with a key from `callers`")
         _refuse_other_sites(request)
         return _LOCAL
+
+    def is_admin(self, key: str) -> bool:
+        return self._is_open or "admin" in self._by_digest.get(_digest(key), ANONYMOUS).scopes
 
     def _user(self, token: str, user_id: str | None) -> Identity:
         if not (secrets := self._controls.secrets):

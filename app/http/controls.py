@@ -29,6 +29,12 @@ async def refresh_controls(services: Services, call: Call) -> None:
     await services.runtime.refresh_global_table()
 
 
+async def publish_here(services: Services, records: list[ControlRecord]) -> None:
+    """Publish, and wait until this worker has the records, which is enough for `belfry up`."""
+    await services.publisher.publish(CONTROLS, records)
+    await services.runtime.refresh_global_table()
+
+
 async def publish_everywhere(services: Services, key: str, records: list[ControlRecord]) -> None:
     """Publish the records, and wait until every worker has them. `key` is the caller's API key."""
     await services.publisher.publish(CONTROLS, records)

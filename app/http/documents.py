@@ -9,7 +9,6 @@ from agents.aggregation.windows import Policy
 from agents.documents import (
     KINDS,
     TEMPLATE,
-    ControlRecord,
     Documents,
     Kind,
     check_references,
@@ -22,7 +21,6 @@ from app.http.routes import Call, Routes, Services
 from schemas.errors import Conflict, NotFound
 from schemas.settings import Scope
 from schemas.templates import MAX_TEMPLATE_BYTES, document_json
-from schemas.topics import CONTROLS
 from schemas.wire import parse_json
 
 routes = Routes()
@@ -135,9 +133,3 @@ def check_unused(services: Services, kind: Kind[Any], document_id: str) -> None:
         raise Conflict(
             f"The {kind.name} {document_id} is used by {', '.join(users[:_USERS_NAMED])}{more}"
         )
-
-
-async def publish_here(services: Services, records: list[ControlRecord]) -> None:
-    """Publish, and wait until this worker has the records, which is enough for `belfry up`."""
-    await services.publisher.publish(CONTROLS, records)
-    await services.runtime.refresh_global_table()

@@ -1,8 +1,10 @@
 """Submitting notifications."""
 
+import asyncio
 from collections import defaultdict
 from contextlib import suppress
 from itertools import starmap
+from time import monotonic
 from typing import Annotated, Literal
 
 import msgspec
@@ -18,14 +20,15 @@ from agents.runtime.runtime import Elsewhere
 from agents.topology import Topology
 from app.http.problems import Problem, problem_for
 from app.http.routes import MAX_BATCH_ITEMS, Call, Routes, Services
-from app.http.waiting import until_settled
 from schemas.errors import Invalid, Unavailable
 from schemas.ids import hash_of
 from schemas.requests import Request, adopt_traceparent, decode_request
+from schemas.times import now_ms
 from schemas.wire import parse_json
 
 routes = Routes()
 
+_SETTLE_TIMEOUT_S, _SETTLE_POLL_S = 3, 0.002
 _Items = Annotated[list[Raw], Meta(max_length=MAX_BATCH_ITEMS)]
 
 
@@ -142,12 +145,21 @@ async def _admit(services: Services, hashed: int, requests: list[Request]) -> li
         i for i, each in enumerate(verdicts) if isinstance(each, Refusal) and each.may_be_early
     ]
     if early:
-        await until_settled(services)
+        await _until_settled(services)
         for index, verdict in zip(
             early, await submit_all([requests[i] for i in early]), strict=True
         ):
             verdicts[index] = verdict
     return verdicts
+
+
+async def _until_settled(services: Services) -> None:
+    """Return once every user update, template and switch that Kafka holds now has taken effect."""
+    at_ms, give_up_at = now_ms() + 1, monotonic() + _SETTLE_TIMEOUT_S
+    while not services.agents.group.has_settled(at_ms):
+        if monotonic() > give_up_at:
+            raise Unavailable("User updates are behind, so it is too soon to say")
+        await asyncio.sleep(_SETTLE_POLL_S)
 
 
 def _router_for(agents: Topology, request: Request) -> Router:

@@ -1,4 +1,4 @@
-"""Asks a costly question seldom, however many people want its answer."""
+"""Caches the result of a costly coroutine, and shares one run of it among all callers."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -11,7 +11,7 @@ from schemas.errors import BelfryError
 _REST, _LONGEST_REST_S = 10, 10
 
 
-class Remembered[A, T]:
+class Cached[A, T]:
     """The latest answer, or None if that failed. A caller waits up to `timeout_s` for a new one."""
 
     def __init__(self, ask: Callable[[A], Awaitable[T]], timeout_s: float, fresh_s: float) -> None:

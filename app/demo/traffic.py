@@ -1,4 +1,4 @@
-"""Sets the scene, then keeps traffic coming through the public topics, as other teams would."""
+"""Creates sample users and templates, and publishes traffic to the public topics."""
 
 import asyncio
 import random
@@ -14,11 +14,10 @@ import click
 import msgspec
 from msgspec.structs import replace
 
-from agents.controls import template_records
 from agents.inbox.streams import Kind
-from app.http.documents import publish_here
+from app.http.controls import publish_here
 from app.http.routes import Services
-from app.templates import load_directory
+from app.templates.files import load_documents
 from app.urls import own_url
 from schemas.content import Priority
 from schemas.engagement import Engagement, record_key
@@ -32,20 +31,7 @@ from schemas.users import UserUpdate
 
 DEMO_USER = "demo"
 _AUDIENCE = [f"sample-{number}" for number in range(1, 41)]
-_NAMES = [
-    "Ana",
-    "Ben",
-    "Chen",
-    "Dara",
-    "Eli",
-    "Fatima",
-    "Gus",
-    "Hana",
-    "Ivo",
-    "Jun",
-    "Kofi",
-    "Lena",
-]
+_NAMES = ["Ana", "Ben", "Chen", "Dara", "Eli", "Fatima", "Gus", "Hana", "Ivo", "Jun", "Kofi"]
 _PREVIEWS = [
     "Sunrise over the harbour",
     "My first sourdough",
@@ -81,8 +67,8 @@ def demo_settings(settings: Settings) -> Settings:
 async def set_up_demo(services: Services) -> None:
     if not services.settings.delivery.enabled:
         return
-    for template in load_directory(Path(__file__).with_name("templates")).values():
-        await publish_here(services, template_records(template))
+    for template in load_documents(Path(__file__).with_name("templates")):
+        await publish_here(services, template.records())
     updates = [
         UserUpdate(
             type="profile",
