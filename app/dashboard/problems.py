@@ -22,9 +22,11 @@ _LATE_MS = MINUTE_MS
 _FEWEST_FAILURES = 5
 _RECENT_MS = 5 * MINUTE_MS
 _FAULTS_SHOWN = 5
-_KAFKA_ADVICE = "Check the brokers and the network: `belfry doctor` tests both. Input waits."
 _FAULT_ADVICE = {
-    "kafka_failing": _KAFKA_ADVICE,
+    "kafka_failing": (
+        "Check the brokers and the network: `belfry doctor` tests both. "
+        "Until it is back, messages wait, and cannot be counted."
+    ),
     "kafka_slow": "Look at the brokers, their quotas and the network.",
     "topic_refused": "`belfry doctor` says what the topic lacks.",
     "agent_paused": "Mend what it names, or roll the release back.",
@@ -43,6 +45,7 @@ class Problem(NamedTuple):
     advice: str = ""
     switch: Switch | None = None
     """The one that resuming would lift."""
+    detail: str = ""
 
 
 def problems(
@@ -76,9 +79,11 @@ def _faults(cluster: Cluster) -> Iterator[Problem]:
     for fault in worst_first[:_FAULTS_SHOWN]:
         own = urls[fault.cause]
         where = "" if len(own) == len(cluster.workers) else f"{', '.join(own)}: "
-        what = "Kafka is not answering. " * (fault.kind == "kafka_failing") + fault.cause
+        what, detail = fault.cause, ""
+        if fault.kind == "kafka_failing":  # Its cause is in the client library's words.
+            what, detail = "Kafka is not answering.", fault.cause
         tone: Tone = "bad" if _is_grave(fault) else "warn"
-        yield Problem(tone, where + what, _FAULT_ADVICE.get(fault.kind, ""))
+        yield Problem(tone, where + what, _FAULT_ADVICE.get(fault.kind, ""), detail=detail)
     if more := len(worst_first[_FAULTS_SHOWN:]):
         yield Problem(
             "warn", f"{counted(more, 'more fault')}.", "`/v1/stats` and the log list all."
@@ -172,7 +177,8 @@ def _lag(view: Overview) -> Iterator[Problem]:
             what = f"The timers of {queue.topic} are {_ago(queue.timer_lateness_ms)} late."
             yield Problem("warn", what, "Add workers.")
         elif queue.held and (waits_for := view.resting_providers_of(queue)):
-            what = f"{amount(queue.held)} records in {queue.topic} wait for {waits_for}."
+            # The end of each transaction takes an offset too.
+            what = f"Up to {amount(queue.held)} records in {queue.topic} wait for {waits_for}."
             yield Problem("warn", what, "They go on when the provider takes messages again.")
 
 
