@@ -76,7 +76,7 @@ document.addEventListener("click", async ({ target }) => {
 
 // The sandbox shows a row's text only if its template is known not to be sensitive.
 function withholdSensitiveRows() {
-  const inbox = document.querySelector("belfry-inbox");
+  const inbox = document.querySelector("belfry-inbox[data-user]");
   if (!inbox) return;
   const shown = JSON.parse(document.getElementById("window").dataset.templates);
   const withheld = { title: null, url: null, rendered_text: "Not shown, because its template is sensitive." };
