@@ -61,6 +61,17 @@ def test_the_curl_calls_can_be_repeated(up):
     )
 
 
+def test_an_audience_gets_one_row_each_but_for_the_author(up):
+    for _ in range(2):
+        run(EXAMPLES / "audience.sh", BELFRY_URL=up.api.url)
+    until(lambda: up.api.ask("GET", "/v1/campaigns/reply-41").body.get("status") == "done")
+    assert [up.inbox(each) for each in ("gus", "hana", "ivo")] == [
+        ["Ivo replied in Sourdough"],
+        ["Ivo hat in Sourdough geantwortet"],
+        [],
+    ]
+
+
 def test_the_settings_file_needs_only_the_secrets_that_it_names():
     path = EXAMPLES / "belfry.toml"
     settings = load_settings(path, dict.fromkeys(re.findall(r"BELFRY_\w+", path.read_text()), "s"))

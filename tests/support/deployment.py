@@ -294,6 +294,8 @@ class Deployment:
     def pair(self, **settings_of_second):
         """Two workers, once each has its share and is ready."""
         workers = self.worker(wait=False), self.worker(wait=False, **settings_of_second)
+        # Asked about a group before it has a coordinator, librdkafka may hang, and again at exit.
+        until(lambda: any(each.ready or each.process.poll() is not None for each in workers), 120)
         self.until_shared_by(2)
         return [worker.wait_until_ready() for worker in workers]
 

@@ -66,6 +66,7 @@ def cluster(tmp_path_factory):
         first, second = site.pair()
         api = first.api
         template = tomllib.loads(OTP_TOML) | {"channels": ["sms"], "fallback": False}
+        template["sensitive"] = False
         template["locales"]["en"]["email"]["html"] = HTML
         api.put("/v1/templates/code", template)
         api.put("/v1/templates/secret", template | {"sensitive": True})
@@ -173,6 +174,7 @@ def test_signing_in_gives_a_cookie_that_opens_only_the_dashboard(browser, cluste
         page.goto("/dashboard/templates")
         sign_in(page, "wrong")
         expect(page.get_by_role("alert")).to_have_text("That key is not known.")
+        assert not serious_faults(page)
         sign_in(page, "send-key")
         expect(page.get_by_role("alert")).to_contain_text("read scope")
         sign_in(page, cluster.api.key)
@@ -398,8 +400,17 @@ def test_totals_stand_when_a_worker_dies_and_then_kafka_is_named_when_it_stops(p
     expect(tile(page, "Events in")).to_have_text("16")
     expect(tile(page, "Sent")).to_have_text(sent)
 
+    token = cluster.api.post("/v1/users/user-1/token")["token"]
+    page.add_script_tag(url="/components.js")
+    inbox = f'<belfry-inbox inline user="user-1" token="{token}"></belfry-inbox>'
+    page.locator("main").evaluate("(e, html) => e.insertAdjacentHTML('beforeend', html)", inbox)
+    expect(page.locator("belfry-inbox li").first).to_be_visible()
+
     cluster.broker.kill()
     expect(first_line(page)).to_contain_text("Kafka is not answering")
+    expect(page.locator("belfry-inbox .status")).to_contain_text("Offline")
+    expect(page.get_by_text("out of date")).to_have_count(0)
+    assert not serious_faults(page)
     search(page, "user-1")
     expect(page.locator(".empty")).to_contain_text("Kafka is not answering")
 

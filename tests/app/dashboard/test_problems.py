@@ -68,7 +68,7 @@ def test_past_its_limit_the_count_is_an_estimate():
 def test_a_campaign_that_stays_in_kafka_for_a_provider_is_a_problem():
     provider = ProviderState("mail", "email", "open", False, False, 0, None)
     worker = replace(IDLE, providers=[provider], queues=[Queue("email-marketing", 70, 70, 0)])
-    assert ("warn", "70 records in email-marketing wait for mail.") in found(worker)
+    assert ("warn", "Up to 70 records in email-marketing wait for mail.") in found(worker)
     provider.breaker = "closed"  # It only keeps to its rate.
     assert found(worker) == []
 
@@ -94,7 +94,7 @@ def test_without_kafka_that_is_the_only_problem():
     fault = Fault("kafka_failing", "", "Kafka at k: timeout.", NOW, False)
     worker = replace(IDLE, ready=False, why_not_ready="Waiting", faults=[fault])
     assert found(worker, runs=[Report("http://b", 1, NOW, {}, [])], knows_members=False) == [
-        ("bad", "Kafka is not answering. Kafka at k: timeout.")
+        ("bad", "Kafka is not answering.")
     ]
 
 
