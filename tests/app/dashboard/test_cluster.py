@@ -68,7 +68,7 @@ def cluster(tmp_path_factory):
         template = tomllib.loads(OTP_TOML) | {"channels": ["sms"], "fallback": False}
         template["sensitive"] = False
         template["locales"]["en"]["email"]["html"] = HTML
-        api.put("/v1/templates/code", template)
+        api.put("/v1/templates/code", template | {"sensitive": False})
         api.put("/v1/templates/secret", template | {"sensitive": True})
         profiles = [{"type": "profile", "userId": u, "phone": p} for u, p in PHONES.items()]
         site.produce("user-updates", profiles)
