@@ -16,7 +16,6 @@ from agents.documents import (
     CATEGORY,
     LAYOUT,
     TEMPLATE,
-    Document,
     Documents,
     Kind,
     references,
@@ -204,10 +203,6 @@ class Controls:
             find((action, "template", about.template_id)),
             find((action, "caller", about.caller)),
         )
-
-
-def template_records(compiled: CompiledTemplate) -> list[ControlRecord]:
-    return Document(TEMPLATE, compiled.id, compiled.template).records()
 
 
 def order_records(order: Order, now_ms: int) -> list[ControlRecord]:

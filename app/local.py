@@ -33,7 +33,8 @@ def run_locally(settings: Settings, *, demo: bool, templates: Path | None) -> No
     if demo:
         settings = demo_settings(settings)
     data = Path(settings.data_dir)
-    if not (settings.kafka.partitions or (data / "state" / "identity.json").exists()):
+    has_tables = any((data / "kafka").glob("*/*-changelog*"))  # Then Kafka knows the count.
+    if not (settings.kafka.partitions or has_tables):
         settings = replace(settings, kafka=replace(settings.kafka, partitions=PARTITIONS))
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with (

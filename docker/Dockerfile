@@ -1,4 +1,4 @@
-# From the repository's root: docker build --file docker/Dockerfile --tag belfry:0.1.0 .
+# From the repository's root: docker build --file docker/Dockerfile --tag belfry:0.2.0 .
 
 FROM python:3.14-slim AS build
 WORKDIR /source

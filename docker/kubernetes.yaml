@@ -98,7 +98,7 @@ spec:
               app.kubernetes.io/name: belfry
       containers:
         - name: worker
-          image: belfry:0.1.0
+          image: belfry:0.2.0
           ports:
             - name: http
               containerPort: 8080

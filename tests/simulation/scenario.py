@@ -14,10 +14,10 @@ from types import SimpleNamespace
 from typing import NamedTuple
 from unittest.mock import patch
 
-from agents.controls import template_records
+from agents.documents import TEMPLATE, Document
 from agents.providers.base import InDoubt, Provider
 from agents.runtime.kafka.cluster import TopicPartition
-from agents.templates import built_in_templates, compile_template
+from agents.templates import built_in_templates
 from app.settings import load_settings
 from app.topics import planned_topics
 from schemas.ids import partition_of
@@ -84,7 +84,7 @@ def _deployment(rate=None):
     controls = [
         (key.encode(), value)
         for name, document in kinds.items()
-        for key, value in template_records(compile_template(name, parse_template(document)))
+        for key, value in Document(TEMPLATE, name, parse_template(document)).records()
     ]
     return settings, planned_topics(settings), [*controls, (b"secret/0", b"0" * 64)]
 

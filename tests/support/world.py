@@ -19,9 +19,9 @@ from itertools import count
 
 import msgspec
 
-from agents.controls import order_records, template_records
+from agents.controls import order_records
 from agents.delivery.outcomes import receipt_for
-from agents.documents import KINDS, deletion_records
+from agents.documents import KINDS, TEMPLATE, Document, deletion_records
 from agents.inbox.marks import Marking
 from agents.inbox.rows import Inbox
 from agents.providers.base import Provider
@@ -60,7 +60,8 @@ def at(text):
 
 @cache  # Checking a template takes longer than most tests do.
 def _template_records(template_id, source):
-    return template_records(compile_template(template_id, parse_template(tomllib.loads(source))))
+    compiled = compile_template(template_id, parse_template(tomllib.loads(source)))
+    return Document(TEMPLATE, template_id, compiled.template).records()
 
 
 @types.coroutine

@@ -11,8 +11,11 @@ from aiokafka import errors
 log = logging.getLogger(__name__)
 
 _REPEAT_AFTER_S = 30
-# Every rebalance causes the first, and `belfry doctor` warns of the second.
-_ROUTINE = ("is rebalancing", "password in the clear")
+_ROUTINE = (
+    "is rebalancing",
+    "password in the clear",  # `belfry doctor` warns of it.
+    "GroupCoordinatorNotAvailable",  # A new cluster says so, and the client asks again.
+)
 
 
 def _cause(error: BaseException) -> str:
