@@ -68,7 +68,14 @@ class _Relay(logging.Handler):
 _RELAY = _Relay()
 
 
+def _is_not_abandoned_request(record: logging.LogRecord) -> bool:
+    """asyncio logs each request that fails after its caller has timed out and said so."""
+    error = record.exc_info[1] if record.exc_info else None
+    return not (isinstance(error, errors.KafkaError) and "shielded future" in record.getMessage())
+
+
 def relay_warnings() -> None:
+    logging.getLogger("asyncio").addFilter(_is_not_abandoned_request)
     library = logging.getLogger("aiokafka")
     library.addHandler(_RELAY)
     library.setLevel(logging.WARNING)  # At lower levels it logs requests, passwords and all.

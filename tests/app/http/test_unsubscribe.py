@@ -5,6 +5,7 @@ from playwright.sync_api import expect
 from agents.users import tokens
 from tests.app.http.site import SECRET, reaches, send
 from tests.support.browser import NARROW, chromium, open_page
+from tests.support.deployment import until
 
 
 def test_only_the_one_click_post_unsubscribes(site, api, user):
@@ -43,6 +44,10 @@ def test_the_command_line_shows_and_lifts_the_unsubscribe_of_an_address(site, ap
     run = site.workers[0].run
     assert "unsubscribed from marketing" in run("suppressions", "show", user.email).stdout
     assert "Lifted" in run("suppressions", "lift", user.email).stdout
+    assert "unsubscribed from marketing" not in run("suppressions", "show", user.email).stdout
+    reaches(api, to_address(), "suppressed")  # The user's own opt-out stands.
+    api.put(user.path, {"email": f"new-{user.email}"})
+    until(lambda: not api.get(f"/v1/addresses/{user.email}")["userIds"])
     reaches(api, to_address(), "sent")
 
 
