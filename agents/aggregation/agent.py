@@ -204,6 +204,8 @@ class Aggregate(Agent[Engagement]):
 
     def _deleted(self, batch: Batch, keys: Set[bytes]) -> list[bytes]:
         """Those of the groups whose entity is gone."""
+        if not batch.keys(self.stored.deletions, b"", 1):  # One read, in place of one for each.
+            return []
         entities = list(map(entity_prefix, keys))
         found = batch.load(self.stored.deletions, entities)
         gone = {entity for entity, deletion in found.items() if deletion.until_ms > batch.now_ms}
