@@ -123,6 +123,7 @@ class Traffic(threading.Thread):
         for number in count():
             if self.done.wait(_TICK_S):
                 break
+            producer.poll(0)  # Unread delivery reports count towards its queue's limit.
             for event in self.crowd.events(15):
                 send("engagement-events", event, key_of(event))
             for kind, topic in TOPICS.items():
