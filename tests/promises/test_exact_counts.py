@@ -35,6 +35,9 @@ class Traffic:
         options = {"bootstrap.servers": self._site.bootstrap, "partitioner": "murmur2_random"}
         producer = Producer(options | {"enable.idempotence": True, "log_level": 0})
         while not self._done.wait(0.02):
+            producer.poll(0)
+            if len(producer) > 50_000:  # The broker is away, and a full queue would raise.
+                continue
             for index, event in enumerate(self.crowd.events(40)):
                 key = key_of(event) if index % 2 else event["event_id"]
                 producer.produce(self._site.topic("engagement-events"), json.dumps(event), key)
