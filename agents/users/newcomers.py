@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from agents.channels import get_channel
-from agents.routing import dispatch
+from agents.routing import dispatch, policy
 from agents.routing.notification import Notification, steps_of
 from agents.routing.recipients import is_direct
 from agents.unit_of_work import UnitOfWork
@@ -27,8 +27,7 @@ def must_wait(
     ends_ms = about.submitted_ms + NEWCOMER_GRACE_MS
     if uow.now_ms >= ends_ms and uow.dependencies.group.has_settled(ends_ms):
         return False
-    required = notification.template.template.required
-    is_exempt = consent.overrides_opt_outs(about, required=required, direct=False)
+    is_exempt = policy.is_exempt(about, notification.request, notification.template.template)
     needs_profile = any(
         is_exempt or not consent.refusal(user, about, name, uow.controls.opt_in)
         for name in channels
