@@ -104,6 +104,11 @@ class Channel(ABC):
         }
         """Where its deliveries queue for their senders."""
 
+    @property
+    def has_profile_address(self) -> bool:
+        """Whether its address is a field of the profile, and not a device or an endpoint."""
+        return self.needs_provider and self.dead_address == "suppress"
+
     @abstractmethod
     def destinations(self, user: User) -> list[Destination]:
         """The user's addresses on this channel. Each gets a delivery."""

@@ -142,7 +142,7 @@ class Receipts(DeliveryAgent[Receipt | StartMark]):
             if delivery.callback_failures > MAX_RETRIES_AFTER_CALLBACK:
                 return lifecycle.dead_letter(uow, delivery, "failed", "attempts_spent")
             return self._retry(uow, delivery, _RETRIES[outcome], receipt.after_ms)
-        if get_channel(delivery.channel).dead_address != "suppress":
+        if not get_channel(delivery.channel).has_profile_address:
             return self._reject(uow, delivery, receipt)
         if outcome == "refused":
             return lifecycle.dead_letter(uow, delivery, "failed", "refused_by_provider")

@@ -77,7 +77,7 @@ class Sender(DeliveryAgent[Delivery]):
         self._target = channel.target
         self._is_urgent = priority == "transactional"
         providers = [each.provider for each in dependencies.provider_router.dispatchers.values()]
-        self._has_several_owners = channel.dead_address != "suppress" and (
+        self._has_several_owners = not channel.has_profile_address and (
             sum(each.channel == channel.name for each in providers) > 1
         )
 

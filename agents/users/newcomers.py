@@ -31,7 +31,7 @@ def must_wait(
     needs_profile = any(
         is_exempt or not consent.refusal(user, about, name, uow.controls.opt_in)
         for name in channels
-        if get_channel(name).dead_address == "suppress" and get_channel(name).needs_provider
+        if get_channel(name).has_profile_address
     )
     every = (get_channel(name) for step in steps_of(notification) for name in step.channels)
     return needs_profile and not any(

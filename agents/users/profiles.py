@@ -152,14 +152,14 @@ def addresses_of(user: User) -> dict[ChannelName, str]:
     """By channel, the user's address that can be suppressed. Devices are not among them."""
     return {
         channel.name: each.address
-        for channel in _suppressing_channels()
+        for channel in _profile_channels()
         for each in channel.destinations(user)
     }
 
 
 @cache
-def _suppressing_channels() -> list[Channel]:
-    return [channel for channel in provider_channels() if channel.dead_address == "suppress"]
+def _profile_channels() -> list[Channel]:
+    return [channel for channel in provider_channels() if channel.has_profile_address]
 
 
 def zone_of(user: User) -> str | None:
