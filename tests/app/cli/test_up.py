@@ -110,6 +110,23 @@ def test_with_no_keys_a_malformed_user_token_still_opens_no_inbox(up, token):
     assert up.api.using(None).ask("GET", "/v1/users/ana/inbox").status == 200
 
 
+def test_sigusr2_starts_no_debugger(up):
+    up.process.send_signal(signal.SIGUSR2)
+    up.api.post("/v1/notifications", code_for("signalled"))
+    until(lambda: up.sandbox("signalled"))
+    assert up.process.poll() is None and "Pdb" not in up.log
+
+
+@pytest.mark.slow
+def test_it_restores_a_state_directory_that_was_deleted(up):
+    up.api.put("/v1/users/restored", {"locale": "de"})
+    up.stop()
+    up.wipe()
+    up.start()
+    assert up.api.get("/v1/users/restored")["locale"] == "de"
+    assert "Traceback" not in up.log
+
+
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
 @pytest.mark.slow
 def test_it_leaves_no_process_and_keeps_its_data(up, ending):

@@ -8,6 +8,7 @@ from io import BytesIO
 from uuid import uuid4
 
 import pytest
+from aiokafka.errors import KafkaConnectionError
 from aiokafka.protocol.admin import ApiVersionResponse_v0
 from aiokafka.protocol.metadata import MetadataResponse_v1
 from aiokafka.protocol.produce import ProduceRequest_v7
@@ -19,6 +20,7 @@ from agents.runtime.kafka.audit import inspect_topics
 from agents.runtime.kafka.client import connect
 from agents.runtime.kafka.cluster import BatchFormats, Member, TopicPartition, TopicPlan
 from agents.runtime.kafka.internals.protocol import _TEXT, ProduceRequest, _api, _rows
+from agents.runtime.kafka.library_log import relay_warnings
 from app.topics import idle_topology, needed_topics, planned_topics
 from schemas.errors import BelfryError
 from schemas.settings import KafkaSettings, Settings
@@ -146,3 +148,15 @@ async def test_lossy_settings_that_we_may_not_correct_are_refused(lossy):
             BelfryError, match=r"belfry-replays needs unclean.*authorization failed"
         ):
             await ensure_topics(cluster, SETTINGS, needed_topics(SETTINGS))
+
+
+@pytest.mark.parametrize(("error", "lines"), [(KafkaConnectionError(), 0), (KeyError(), 1)])
+async def test_only_kafka_errors_that_nobody_awaits_are_kept_out_of_the_log(caplog, error, lines):
+    relay_warnings()
+    request = asyncio.get_running_loop().create_future()
+    with pytest.raises(TimeoutError):
+        await asyncio.wait_for(asyncio.shield(request), 0)
+    await asyncio.sleep(0)
+    request.set_exception(error)
+    await asyncio.sleep(0)
+    assert len(caplog.records) == lines
