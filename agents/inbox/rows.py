@@ -21,6 +21,7 @@ from tables.inbox import (
     HIDDEN,
     INBOXES,
     ROWS,
+    SEEN,
     UNREAD,
     WAS_READ,
     Index,
@@ -47,8 +48,8 @@ class Inbox:
         return self._index.unread
 
     def counts(self) -> Counts:
-        unread = (slot for slot, entry in self._index.slots.items() if entry & _FLAGS == UNREAD)
-        return Counts(self.unread, sum(not states.is_seen(self._flags(slot)) for slot in unread))
+        marked = (self._flags(slot) & (_FLAGS | SEEN) for slot in self._index.marks or ())
+        return Counts(self.unread, self.unread - countOf(marked, UNREAD | SEEN))
 
     def row(self, name: str) -> Row | None:
         """`name` is a group's collapse key, or a request's notification id."""
