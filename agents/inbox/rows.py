@@ -21,7 +21,6 @@ from tables.inbox import (
     HIDDEN,
     INBOXES,
     ROWS,
-    SEEN,
     UNREAD,
     WAS_READ,
     Index,
@@ -48,8 +47,9 @@ class Inbox:
         return self._index.unread
 
     def counts(self) -> Counts:
-        marked = (self._flags(slot) & (_FLAGS | SEEN) for slot in self._index.marks or ())
-        return Counts(self.unread, self.unread - countOf(marked, UNREAD | SEEN))
+        marked = map(self._flags, self._index.marks or ())  # No other unread row has been seen.
+        seen = sum(states.is_seen(flags) for flags in marked if flags & _FLAGS == UNREAD)
+        return Counts(self.unread, self.unread - seen)
 
     def row(self, name: str) -> Row | None:
         """`name` is a group's collapse key, or a request's notification id."""
